@@ -1,0 +1,99 @@
+//! Validity bits: one per row, set where the row is not null. Bits past the end are arbitrary.
+
+use crate::{Buffer, Bytes, Pool, Result};
+
+#[derive(Clone)]
+pub struct Bitmap(Bytes);
+
+impl Bitmap {
+    pub fn from_words(words: Buffer<u64>) -> Self {
+        Self(words.freeze())
+    }
+
+    /// The bits of `is_valid` for each row, or `None` if all rows are valid.
+    #[inline(always)]
+    pub fn from_fn(pool: &Pool, rows: usize, mut is_valid: impl FnMut(usize) -> bool) -> Result<Option<Self>> {
+        let mut words = Buffer::scratch(pool, rows.div_ceil(64))?;
+        let mut valid = 0;
+        for (index, word) in words.iter_mut().enumerate() {
+            let first = index * 64;
+            *word = (0..(rows - first).min(64)).fold(0, |bits, bit| bits | u64::from(is_valid(first + bit)) << bit);
+            valid += word.count_ones() as usize;
+        }
+        Ok((valid < rows).then(|| Self::from_words(words)))
+    }
+
+    pub fn words(&self) -> &[u64] {
+        self.0.typed()
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// Valid where both are.
+    pub fn both(pool: &Pool, left: Option<&Self>, right: Option<&Self>) -> Result<Option<Self>> {
+        let (Some(left), Some(right)) = (left, right) else { return Ok(left.or(right).cloned()) };
+        let words = left.words().iter().zip(right.words()).map(|(left, right)| left & right);
+        Ok(Some(Self::from_words(Buffer::collect(pool, words)?)))
+    }
+}
+
+/// Borrowed validity bits, absent when no row is null.
+#[derive(Clone, Copy, Default)]
+pub struct Validity<'a>(pub Option<&'a [u64]>);
+
+impl Validity<'_> {
+    #[inline(always)]
+    pub fn get(self, row: usize) -> bool {
+        self.0.is_none_or(|words| words[row / 64] >> (row % 64) & 1 == 1)
+    }
+
+    #[inline(always)]
+    pub fn all_valid(self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Visits the valid rows among the first `rows`, in order.
+    #[inline(always)]
+    pub fn for_each_valid(self, rows: usize, mut visit: impl FnMut(usize)) {
+        match self.0 {
+            None => (0..rows).for_each(visit),
+            Some(words) => for_each_bit(words, 0, rows, &mut visit),
+        }
+    }
+
+    #[inline(always)]
+    pub fn for_each_null(self, rows: usize, mut visit: impl FnMut(usize)) {
+        if let Some(words) = self.0 {
+            for_each_bit(words, u64::MAX, rows, &mut visit);
+        }
+    }
+
+    pub fn count_valid(self, rows: usize) -> usize {
+        let Some(words) = self.0 else { return rows };
+        let whole: usize = words[..rows / 64].iter().map(|word| word.count_ones() as usize).sum();
+        whole + (rows / 64 * 64..rows).filter(|&row| self.get(row)).count()
+    }
+
+    /// The bits of rows `start..start + rows`.
+    pub fn slice(self, pool: &Pool, start: usize, rows: usize) -> Result<Option<Bitmap>> {
+        let Some(words) = self.0 else { return Ok(None) };
+        let shifted = (start / 64..start / 64 + rows.div_ceil(64)).map(|index| {
+            let next = words.get(index + 1).copied().unwrap_or(0);
+            ((u128::from(next) << 64 | u128::from(words[index])) >> (start % 64)) as u64
+        });
+        Ok(Some(Bitmap::from_words(Buffer::collect(pool, shifted)?)))
+    }
+}
+
+#[inline(always)]
+fn for_each_bit(words: &[u64], flip: u64, rows: usize, visit: &mut impl FnMut(usize)) {
+    for (index, word) in words[..rows.div_ceil(64)].iter().enumerate() {
+        let mut bits = (word ^ flip) & u64::MAX >> 64usize.saturating_sub(rows - index * 64);
+        while bits != 0 {
+            visit(index * 64 + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
+    }
+}

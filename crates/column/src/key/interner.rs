@@ -1,0 +1,104 @@
+//! One operator's dictionary for a text column, into which other dictionaries' codes are mapped.
+
+use std::sync::{Arc, Weak};
+
+use super::KeyTable;
+use crate::array::gather;
+use crate::{Array, Buffer, DataType, Dictionary, Pool, Result, Vector};
+
+pub(super) const MAX_CODE_BITS: u32 = 16;
+/// The entries of a foreign dictionary are added in runs of this, to notice early that they do not fit.
+const CHUNK_ENTRIES: usize = 1024;
+/// Longer text is rarely a category, and would make the size of coded rows hard to bound.
+const MAX_ENTRY_BYTES: usize = 128;
+/// Translations kept per column. Pages from several threads, each with its dictionary, alternate.
+const CACHED_DICTIONARIES: usize = 8;
+
+/// Translations from the codes of recently seen dictionaries to an interner's.
+#[derive(Default)]
+pub struct CodeCache(Vec<Translation>);
+
+struct Translation {
+    column: usize,
+    dictionary: Weak<Dictionary>,
+    codes: Buffer<u32>,
+}
+
+impl CodeCache {
+    /// The codes of `vector`, from `look_up`, which sees a reused dictionary's entries only once.
+    fn codes(
+        &mut self,
+        pool: &Pool,
+        column: usize,
+        vector: &Vector,
+        mut look_up: impl FnMut(&Vector) -> Result<Option<Buffer<u32>>>,
+    ) -> Result<Option<Buffer<u32>>> {
+        let (dictionary, codes) = match vector {
+            Vector::Dictionary(dictionary, codes) if dictionary.repays(vector.len()) => (dictionary, codes.typed()),
+            Vector::Constant(value, rows) => {
+                return look_up(&value.clone().into())?.map(|code| Buffer::filled(pool, *rows, code[0])).transpose();
+            }
+            _ => return look_up(vector),
+        };
+        let is_wanted = |known: &&Translation| known.column == column && known.dictionary.as_ptr() == Arc::as_ptr(dictionary);
+        if let Some(known) = self.0.iter().find(is_wanted) {
+            return gather(pool, &known.codes, codes).map(Some);
+        }
+        self.0.retain(|known| known.dictionary.strong_count() > 0);
+        if self.0.iter().filter(|known| known.column == column).count() >= CACHED_DICTIONARIES {
+            self.0.retain(|known| known.column != column);
+        }
+        let Some(translated) = look_up(&dictionary.values().clone().into())? else { return Ok(None) };
+        let result = gather(pool, &translated, codes)?;
+        self.0.push(Translation { column, dictionary: Arc::downgrade(dictionary), codes: translated });
+        Ok(Some(result))
+    }
+}
+
+pub(super) struct Interner {
+    pool: Pool,
+    table: KeyTable,
+    cache: CodeCache,
+    max_bytes: usize,
+}
+
+impl Interner {
+    pub fn new(pool: &Pool, data_type: DataType, max_bytes: usize) -> Self {
+        Self { pool: pool.clone(), table: KeyTable::hashed(pool, &[data_type]), cache: CodeCache::default(), max_bytes }
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.table.used_bytes()
+    }
+
+    pub fn longest(&self) -> usize {
+        self.table.cells(0).longest
+    }
+
+    /// The code of each row, or `None` if the dictionary has filled.
+    pub fn intern(&mut self, vector: &Vector) -> Result<Option<Buffer<u32>>> {
+        let Self { pool, table, cache, max_bytes } = self;
+        cache.codes(pool, 0, vector, |values| {
+            let mut codes = Buffer::with_capacity(pool, values.len())?;
+            for start in (0..values.len()).step_by(CHUNK_ENTRIES) {
+                let chunk = values.slice(pool, start..values.len().min(start + CHUNK_ENTRIES))?;
+                let is_full = table.used_bytes() > *max_bytes || table.len() + CHUNK_ENTRIES > 1 << MAX_CODE_BITS;
+                if is_full || chunk.base().longest() > MAX_ENTRY_BYTES {
+                    return Ok(None);
+                }
+                codes.extend_from_slice(&table.insert(std::slice::from_ref(&chunk), chunk.len())?)?;
+            }
+            Ok(Some(codes))
+        })
+    }
+
+    /// The code of each row, or `NO_ROW`.
+    pub fn find(&self, cache: &mut CodeCache, column: usize, vector: &Vector) -> Result<Buffer<u32>> {
+        let look_up = |values: &Vector| self.table.find(&mut CodeCache::default(), std::slice::from_ref(values), values.len()).map(Some);
+        Ok(cache.codes(&self.pool, column, vector, look_up)?.unwrap_or_else(|| Buffer::new(&self.pool)))
+    }
+
+    pub fn into_values(self) -> Array {
+        self.table.into_keys().remove(0)
+    }
+}

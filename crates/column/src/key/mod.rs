@@ -1,0 +1,12 @@
+//! Narrow keys: columns packed into machine words, and the table that numbers distinct keys.
+
+mod interner;
+mod layout;
+mod packer;
+mod table;
+mod words;
+
+pub use interner::CodeCache;
+pub use layout::Layout;
+pub use packer::{Packed, Packer, Purpose};
+pub use table::KeyTable;

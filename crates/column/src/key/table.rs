@@ -1,0 +1,241 @@
+//! Numbers the distinct keys of any columns densely. Groups, joins and windows all start here.
+//!
+//! A key becomes one word. While the values seen so far pack into 64 bits, the word is the key
+//! itself, and if they pack into few bits it is its own slot. Otherwise the word is a hash, matches
+//! are checked against the stored keys, and a key that loses a collision tries the next word.
+//! Null is a key like any other.
+
+use std::ops::Range;
+
+use super::words::WordTable;
+use super::{CodeCache, Packer, Purpose};
+use crate::compare::{flagged_rows, mark_different};
+use crate::hash::hash_rows;
+use crate::{Array, Buffer, Builder, Cells, DataType, KIB, NO_ROW, Pool, Result, Vector};
+
+/// Keys of up to so many bits are always their own slots.
+const DIRECT_BITS: usize = 16;
+/// Keys are inserted in runs of at most this, which bounds the scratch space.
+const CHUNK_ROWS: usize = 4096;
+const DICTIONARY_BYTES: usize = 512 * KIB;
+
+pub struct KeyTable {
+    pool: Pool,
+    words: WordTable,
+    /// Absent once the keys no longer pack into a word.
+    packer: Option<Packer>,
+    stored: Vec<Builder>,
+    expected: usize,
+    /// All ones, except in tests that make hashes collide.
+    hash_mask: u64,
+}
+
+impl KeyTable {
+    pub fn new(pool: &Pool, types: &[DataType], hash_mask: u64) -> Self {
+        let packer = Packer::new(pool, types, Purpose::Keys, DICTIONARY_BYTES);
+        Self { packer: Some(packer), hash_mask, ..Self::hashed(pool, types) }
+    }
+
+    pub(super) fn hashed(pool: &Pool, types: &[DataType]) -> Self {
+        let stored = types.iter().map(|&data_type| Builder::new(pool, data_type)).collect();
+        Self { pool: pool.clone(), words: WordTable::new(pool), packer: None, stored, expected: 0, hash_mask: u64::MAX }
+    }
+
+    pub fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.words.allocated_bytes()
+            + self.stored.iter().map(Builder::used_bytes).sum::<usize>()
+            + self.packer.as_ref().map_or(0, Packer::used_bytes)
+    }
+
+    /// Forgets the keys and expects about `expected` next. What was learned of their ranges stays.
+    pub fn reset(&mut self, expected: usize) -> Result<()> {
+        self.expected = expected;
+        self.stored.iter_mut().for_each(Builder::clear);
+        self.reset_words()
+    }
+
+    fn reset_words(&mut self) -> Result<()> {
+        let expected = self.expected.max(self.len().min(self.stored.first().map_or(0, Builder::len)));
+        let most_direct_bits = DIRECT_BITS.max((expected * 8).max(1).ilog2() as usize);
+        let bits = self.packer.as_ref().map(|packer| packer.layout().bits());
+        self.words.reset(bits.filter(|&bits| bits <= most_direct_bits), expected)
+    }
+
+    /// The stored values of one key column, indexed by key number.
+    pub fn cells(&self, column: usize) -> Cells<'_> {
+        self.stored[column].cells()
+    }
+
+    /// Copies out the keys with these numbers.
+    pub fn keys(&self, ids: Range<usize>) -> Result<Vec<Array>> {
+        let copy = |stored: &Builder| {
+            let mut copy = Builder::new(&self.pool, stored.data_type());
+            copy.append_range(stored.cells(), ids.clone())?;
+            Ok(copy.finish())
+        };
+        self.stored.iter().map(copy).collect()
+    }
+
+    pub fn into_keys(mut self) -> Vec<Array> {
+        self.stored.iter_mut().map(Builder::finish).collect()
+    }
+
+    fn canonical(&self, keys: &[Vector], rows: Range<usize>) -> Result<Vec<Vector>> {
+        keys.iter().map(|key| key.slice(&self.pool, rows.clone())?.canonical(&self.pool)).collect()
+    }
+
+    /// The number of each row's key. A new key gets the next free number.
+    pub fn insert(&mut self, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
+        let mut ids = Buffer::scratch(&self.pool, rows)?;
+        for (index, ids) in ids.chunks_mut(CHUNK_ROWS).enumerate() {
+            let keys = self.canonical(keys, index * CHUNK_ROWS..index * CHUNK_ROWS + ids.len())?;
+            while !self.try_insert(&keys, ids)? {
+                self.rebuild()?;
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Fails, inserting nothing, if the packing had to change.
+    fn try_insert(&mut self, keys: &[Vector], ids: &mut [u32]) -> Result<bool> {
+        let Some(packer) = &mut self.packer else { return self.insert_hashed(keys, ids).map(|()| true) };
+        let Some(packed) = packer.try_pack(keys, ids.len())? else { return Ok(false) };
+        self.insert_words(keys, &packed.words, ids)?;
+        Ok(true)
+    }
+
+    fn rebuild(&mut self) -> Result<()> {
+        self.packer.take_if(|packer| packer.layout().bits() > 64 || packer.layout().has_tails());
+        self.reset_words()?;
+        let keys: Vec<Vector> = self.stored.iter_mut().map(|stored| stored.finish().into()).collect();
+        // Distinct keys are numbered in order, so each gets its old number back. One at a time
+        // where hashes collide, since the loser of a collision is numbered after its batch.
+        let rows = keys.first().map_or(0, Vector::len);
+        let mut start = 0;
+        while start < rows {
+            let end = start + self.collision_free_rows(&keys, start..rows.min(start + CHUNK_ROWS))?;
+            let mut ids = Buffer::scratch(&self.pool, end - start)?;
+            match self.try_insert(&self.canonical(&keys, start..end)?, &mut ids)? {
+                true => start = end,
+                false => self.rebuild()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// How many of these distinct keys can be inserted together and keep their order.
+    fn collision_free_rows(&self, keys: &[Vector], rows: Range<usize>) -> Result<usize> {
+        if self.packer.is_some() {
+            return Ok(rows.len());
+        }
+        let hashes = self.hashes(&self.canonical(keys, rows.clone())?, rows.len())?;
+        let (mut known, mut among) = (Buffer::scratch(&self.pool, rows.len())?, Buffer::scratch(&self.pool, rows.len())?);
+        self.words.find(&hashes, &mut known);
+        WordTable::new(&self.pool).insert(&hashes, &mut among, &mut Buffer::new(&self.pool))?;
+        let collision = (0..rows.len()).find(|&row| known[row] != NO_ROW || among[row] as usize != row);
+        Ok(collision.map_or(rows.len(), |row| row + 1))
+    }
+
+    fn insert_words(&mut self, keys: &[Vector], words: &[u64], ids: &mut [u32]) -> Result<()> {
+        let mut new_rows = Buffer::new(&self.pool);
+        self.words.insert(words, ids, &mut new_rows)?;
+        if !new_rows.is_empty() {
+            for (stored, key) in self.stored.iter_mut().zip(keys) {
+                match key {
+                    Vector::Flat(array) => stored.append_rows(array.cells(), &new_rows)?,
+                    _ => stored.append(&key.take(&self.pool, &new_rows)?)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hashes(&self, keys: &[Vector], rows: usize) -> Result<Buffer<u64>> {
+        let mut hashes = hash_rows(&self.pool, keys, rows)?;
+        if self.hash_mask != u64::MAX {
+            hashes.iter_mut().for_each(|hash| *hash &= self.hash_mask);
+        }
+        Ok(hashes)
+    }
+
+    fn insert_hashed(&mut self, keys: &[Vector], ids: &mut [u32]) -> Result<()> {
+        let mut attempt = Attempt { keys: keys.to_vec(), words: self.hashes(keys, ids.len())?, rows: None };
+        loop {
+            let mut found = Buffer::scratch(&self.pool, attempt.words.len())?;
+            self.insert_words(&attempt.keys, &attempt.words, &mut found)?;
+            if self.settle(&mut attempt, &found, ids)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Records `found` in `ids`, and narrows the attempt to the rows that found another key.
+    /// Returns true if there are none.
+    fn settle(&self, attempt: &mut Attempt, found: &[u32], ids: &mut [u32]) -> Result<bool> {
+        let pool = &self.pool;
+        match &attempt.rows {
+            None => ids.copy_from_slice(found),
+            Some(rows) => rows.iter().zip(found).for_each(|(&row, &id)| ids[row as usize] = id),
+        }
+        let candidates = Buffer::collect(pool, found.iter().map(|&id| if id == NO_ROW { 0 } else { id }))?;
+        let mut differs = Buffer::<u8>::zeroed(pool, found.len())?;
+        for (key, stored) in attempt.keys.iter().zip(&self.stored) {
+            mark_different(key.flatten(pool)?.cells(), stored.cells(), &candidates, &mut differs);
+        }
+        differs.iter_mut().zip(found).for_each(|(differs, &id)| *differs &= u8::from(id != NO_ROW));
+        let mut losers = candidates;
+        let count = flagged_rows(&differs, &mut losers);
+        losers.truncate(count);
+        if count > 0 {
+            attempt.keys = attempt.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;
+            attempt.words = Buffer::collect(pool, losers.iter().map(|&row| attempt.words[row as usize].wrapping_add(1)))?;
+            if let Some(rows) = &attempt.rows {
+                losers.iter_mut().for_each(|row| *row = rows[*row as usize]);
+            }
+            attempt.rows = Some(losers);
+        }
+        Ok(count == 0)
+    }
+
+    /// The number of each row's key, or [`NO_ROW`]. The cache is valid until the table changes.
+    pub fn find(&self, cache: &mut CodeCache, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
+        if self.is_empty() {
+            return Buffer::filled(&self.pool, rows, NO_ROW);
+        }
+        let keys = self.canonical(keys, 0..rows)?;
+        let mut ids = Buffer::scratch(&self.pool, rows)?;
+        if let Some(packer) = &self.packer {
+            let (words, outside) = packer.pack_known(cache, &keys, rows)?;
+            self.words.find(&words, &mut ids);
+            if let Some(outside) = outside {
+                ids.iter_mut().zip(outside.iter()).for_each(|(id, &outside)| *id |= u32::from(outside).wrapping_neg());
+            }
+            return Ok(ids);
+        }
+        debug_assert!(!self.words.is_direct());
+        let mut attempt = Attempt { words: self.hashes(&keys, rows)?, keys, rows: None };
+        loop {
+            let mut found = Buffer::scratch(&self.pool, attempt.words.len())?;
+            self.words.find(&attempt.words, &mut found);
+            if self.settle(&mut attempt, &found, &mut ids)? {
+                return Ok(ids);
+            }
+        }
+    }
+}
+
+/// The rows of a batch that have not yet found their key, with the words to try next.
+struct Attempt {
+    keys: Vec<Vector>,
+    words: Buffer<u64>,
+    /// Their places in the batch, or `None` for all of it.
+    rows: Option<Buffer<u32>>,
+}

@@ -1,0 +1,30 @@
+//! Typed vectors, and what every operator does with them: gather, compare, hash, pack and print.
+
+mod array;
+mod batch;
+mod bitmap;
+mod builder;
+pub mod calendar;
+pub mod compare;
+pub mod format;
+pub mod hash;
+pub mod key;
+mod native;
+pub mod parse;
+pub mod simd;
+mod types;
+mod value;
+mod vector;
+mod view;
+
+pub use array::{Array, Cells, NO_ROW};
+pub use batch::{Batch, BatchBuilder};
+pub use bitmap::{Bitmap, Validity};
+pub use builder::Builder;
+pub use cupful_error::{Error, ErrorKind, Result};
+pub use cupful_memory::{Buffer, Bytes, KIB, MIB, Pool};
+pub use native::{Interval, Native};
+pub use types::{DataType, Field, Physical, TimeUnit};
+pub use value::Value;
+pub use vector::{Dictionary, Vector};
+pub use view::View;

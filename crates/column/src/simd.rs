@@ -1,0 +1,41 @@
+//! Chooses vector instructions at run time, so that one binary suits every CPU.
+
+/// Runs `kernel` compiled for the widest instructions that this CPU has.
+///
+/// Mark the closure `#[inline(always)]`, or it is compiled only once, for the baseline.
+#[inline(always)]
+pub fn vectorized<R>(kernel: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,lzcnt")]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the CPU has these features.
+        return unsafe { with_avx2(kernel) };
+    }
+    kernel()
+}
+
+/// Whether the CPU has AVX2 and the bit instructions that came with it.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("popcnt")
+        && is_x86_feature_detected!("lzcnt")
+}
+
+/// Hints that `values[index]` will be read soon. The index may be out of range.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub fn prefetch<T>(values: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch(values.as_ptr().wrapping_add(index).cast(), _MM_HINT_T0);
+    }
+}

@@ -1,0 +1,329 @@
+//! Evaluates an expression over a batch.
+//!
+//! A branch sees only the rows that reach it, so one that is not taken raises no error. A function
+//! of one dictionary column is computed on the dictionary, once, and keeps its codes.
+
+use std::sync::{Arc, Weak};
+
+use cupful_column::compare::flagged_rows;
+use cupful_column::simd::vectorized;
+use cupful_column::{Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool, Result, Vector};
+use cupful_spill::Workspace;
+
+use crate::kernel::{Call, Kernel, TooManyRows};
+use crate::signature::Binding;
+use crate::{Expr, Kind, cast, find_function};
+
+/// One thread's compiled form of an expression whose columns are batch positions.
+pub struct Evaluator {
+    limits: Limits,
+    root: Node,
+}
+
+struct Limits {
+    pool: Pool,
+    max_bytes: usize,
+}
+
+struct Node {
+    operation: Operation,
+    args: Vec<Node>,
+    data_type: DataType,
+}
+
+enum Operation {
+    Column(usize),
+    Literal(Array),
+    Apply(Apply),
+    And,
+    Or,
+    Case,
+    Coalesce,
+}
+
+struct Apply {
+    kernel: Kernel,
+    /// `None` for a cast.
+    name: Option<&'static str>,
+    lenient: bool,
+    volatile: bool,
+    /// The last dictionary seen, and its image, unless some entry failed.
+    mapped: Option<(Weak<Dictionary>, Option<Arc<Dictionary>>)>,
+}
+
+/// Some rows of a batch.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    limits: &'a Limits,
+    batch: &'a Batch,
+    rows: Option<&'a [u32]>,
+}
+
+impl<'a> Input<'a> {
+    fn len(&self) -> usize {
+        self.rows.map_or(self.batch.rows(), <[u32]>::len)
+    }
+
+    /// The batch rows at these places among this input's rows.
+    fn rows_at(&self, places: &[u32]) -> Result<Buffer<u32>> {
+        Buffer::collect(&self.limits.pool, places.iter().map(|&place| self.rows.map_or(place, |rows| rows[place as usize])))
+    }
+
+    fn narrowed<'b>(&self, rows: &'b [u32]) -> Input<'b>
+    where
+        'a: 'b,
+    {
+        Input { rows: (rows.len() < self.batch.rows()).then_some(rows), ..*self }
+    }
+}
+
+impl Evaluator {
+    pub fn new(space: &Workspace, expr: &Expr) -> Result<Self> {
+        Ok(Self { limits: Limits { pool: space.pool.clone(), max_bytes: 4 * space.tuning.batch_bytes }, root: Node::compile(expr)? })
+    }
+
+    /// Constants live outside the budget, so their size is held down: a larger one is computed when the query runs.
+    pub(crate) fn for_constant(pool: &Pool, expr: &Expr) -> Result<Self> {
+        Ok(Self { limits: Limits { pool: pool.clone(), max_bytes: MIB / 16 / 1024 }, root: Node::compile(expr)? })
+    }
+
+    pub fn evaluate(&mut self, batch: &Batch) -> Result<Vector> {
+        self.root.evaluate(Input { limits: &self.limits, batch, rows: None })
+    }
+
+    /// The rows for which the expression is true, among `rows` if given.
+    pub fn select(&mut self, batch: &Batch, rows: Option<&[u32]>) -> Result<Buffer<u32>> {
+        let input = Input { limits: &self.limits, batch, rows };
+        match self.root.select(input) {
+            Err(error) if error.lesson::<TooManyRows>().is_some() => {
+                let all = input.rows_at(&places(&self.limits.pool, input.len())?)?;
+                let (first, second) = all.split_at(all.len() / 2);
+                let mut selected = self.select(batch, Some(first))?;
+                selected.extend_from_slice(&self.select(batch, Some(second))?)?;
+                Ok(selected)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn places(pool: &Pool, count: usize) -> Result<Buffer<u32>> {
+    Buffer::collect(pool, 0..count as u32)
+}
+
+fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
+    let mut rows = Buffer::scratch(pool, flags.len())?;
+    let count = flagged_rows(flags, &mut rows);
+    rows.truncate(count);
+    Ok(rows)
+}
+
+impl Node {
+    fn compile(expr: &Expr) -> Result<Self> {
+        let apply = |kernel, name, lenient, volatile| Operation::Apply(Apply { kernel, name, lenient, volatile, mapped: None });
+        let operation = match &expr.kind {
+            Kind::Column(position) => Operation::Column(*position),
+            Kind::Literal(value) => Operation::Literal(value.to_array(expr.data_type)?),
+            Kind::Cast { lenient } => apply(Box::new(cast::run), None, *lenient, false),
+            Kind::Call(name) => {
+                let (function, mut args) = (find_function(name)?, expr.args.clone());
+                let operation = match function.bind_to(&mut args, Some(expr.data_type))? {
+                    Binding::Kernel(_, kernel) => apply(kernel, Some(function.name()), false, crate::functions::is_volatile(name)),
+                    Binding::Rewrite(same) => return Self::compile(&same.cast(expr.data_type)?),
+                };
+                return Ok(Self { operation, args: args.iter().map(Self::compile).collect::<Result<_>>()?, data_type: expr.data_type });
+            }
+            Kind::And => Operation::And,
+            Kind::Or => Operation::Or,
+            Kind::Case => Operation::Case,
+            Kind::Coalesce => Operation::Coalesce,
+        };
+        Ok(Self { operation, args: expr.args.iter().map(Self::compile).collect::<Result<_>>()?, data_type: expr.data_type })
+    }
+
+    fn evaluate(&mut self, input: Input<'_>) -> Result<Vector> {
+        match &mut self.operation {
+            Operation::Column(position) => match input.rows {
+                Some(rows) => input.batch.column(*position).take(&input.limits.pool, rows),
+                None => Ok(input.batch.column(*position).clone()),
+            },
+            Operation::Literal(value) => Ok(Vector::Constant(value.clone(), input.len())),
+            Operation::Apply(apply) => {
+                let args = self.args.iter_mut().map(|arg| arg.evaluate(input)).collect::<Result<_>>()?;
+                apply.evaluate(input.limits, args, input.len(), self.data_type)
+            }
+            Operation::And => self.connect(input, 0),
+            Operation::Or => self.connect(input, 1),
+            Operation::Case | Operation::Coalesce => self.choose(input),
+        }
+    }
+
+    /// Whether evaluating it on rows that are already ruled out is harmless, and cheaper than gathering.
+    fn is_trivial(&self) -> bool {
+        match &self.operation {
+            Operation::Column(_) | Operation::Literal(_) => !self.data_type.is_view(),
+            Operation::Apply(apply) => {
+                matches!(apply.name, Some("=" | "<>" | "<" | "<=" | ">" | ">=" | "not" | "is_null" | "is_not_null"))
+                    && self.args.iter().all(Self::is_trivial)
+            }
+            Operation::And | Operation::Or => self.args.iter().all(Self::is_trivial),
+            Operation::Case | Operation::Coalesce => false,
+        }
+    }
+
+    /// One byte a row: 1 where the condition is true.
+    fn truth(&mut self, input: Input<'_>) -> Result<Buffer<u8>> {
+        let array = self.evaluate(input)?.flatten(&input.limits.pool)?;
+        let mut flags = Buffer::copied(&input.limits.pool, array.values())?;
+        array.validity().for_each_null(array.len(), |row| flags[row] = 0);
+        Ok(flags)
+    }
+
+    fn select(&mut self, input: Input<'_>) -> Result<Buffer<u32>> {
+        let pool = &input.limits.pool;
+        let terms = if matches!(self.operation, Operation::And) { &mut self.args[..] } else { std::slice::from_mut(self) };
+        let mut terms = terms.iter_mut().peekable();
+        let mut selected: Option<Buffer<u32>> = None;
+        while let Some(term) = terms.next() {
+            let input = selected.as_deref().map_or(input, |rows| input.narrowed(rows));
+            let mut flags = term.truth(input)?;
+            let is_dense = |flags: &[u8]| vectorized(|| flags.iter().map(|&flag| u32::from(flag)).sum::<u32>()) as usize > flags.len() / 8;
+            while let Some(term) = terms.next_if(|term| term.is_trivial() && is_dense(&flags)) {
+                let more = term.truth(input)?;
+                flags.iter_mut().zip(more.iter()).for_each(|(flag, more)| *flag &= more);
+            }
+            let kept = flagged(pool, &flags)?;
+            if selected.insert(if input.rows.is_some() { input.rows_at(&kept)? } else { kept }).is_empty() {
+                break;
+            }
+        }
+        Ok(selected.unwrap_or_else(|| Buffer::new(pool)))
+    }
+
+    /// Three-valued AND or OR. One term with the `decisive` value settles a row.
+    fn connect(&mut self, input: Input<'_>, decisive: u8) -> Result<Vector> {
+        let (pool, count) = (&input.limits.pool, input.len());
+        let (mut open, mut unknown) = (Buffer::filled(pool, count, 1u8)?, Buffer::<u8>::zeroed(pool, count)?);
+        for (index, term) in self.args.iter_mut().enumerate() {
+            let places = if index == 0 || term.is_trivial() { None } else { Some(flagged(pool, &open)?) };
+            let rows = places.as_deref().map(|places| input.rows_at(places)).transpose()?;
+            let array = term.evaluate(rows.as_deref().map_or(input, |rows| input.narrowed(rows)))?.flatten(pool)?;
+            let (values, validity) = (array.values::<u8>(), array.validity());
+            if places.is_none() && validity.all_valid() {
+                open.iter_mut().zip(values).for_each(|(open, value)| *open &= value ^ decisive);
+                continue;
+            }
+            for (row, value) in values.iter().enumerate() {
+                let (place, is_null) = (places.as_ref().map_or(row, |places| places[row] as usize), u8::from(!validity.get(row)));
+                open[place] &= (value ^ decisive) | is_null;
+                unknown[place] |= is_null;
+            }
+        }
+        let validity = match unknown.contains(&1) {
+            true => Bitmap::from_fn(pool, count, |row| open[row] & unknown[row] == 0)?,
+            false => None,
+        };
+        open.iter_mut().for_each(|open| *open ^= decisive);
+        Ok(Array::new(DataType::Boolean, open, validity).into())
+    }
+
+    /// CASE or COALESCE: each branch takes some of the rows that are still open.
+    fn choose(&mut self, input: Input<'_>) -> Result<Vector> {
+        let (pool, count) = (&input.limits.pool, input.len());
+        let (mut results, mut sources) = (Builder::new(pool, self.data_type), Buffer::<u32>::scratch(pool, count)?);
+        let mut open = places(pool, count)?;
+        let is_case = matches!(self.operation, Operation::Case);
+        let mut branches = self.args.chunks_mut(if is_case { 2 } else { 1 }).peekable();
+        while let Some(branch) = branches.next().filter(|_| !open.is_empty()) {
+            let rows = input.rows_at(&open)?;
+            let (taken, value) = match branch {
+                [condition, result] => {
+                    let taken = condition.truth(input.narrowed(&rows))?;
+                    let taken_rows = input.narrowed(&rows).rows_at(&flagged(pool, &taken)?)?;
+                    (taken, result.evaluate(input.narrowed(&taken_rows))?)
+                }
+                [result, ..] => {
+                    let value = result.evaluate(input.narrowed(&rows))?;
+                    let mut taken = Buffer::filled(pool, open.len(), 1u8)?;
+                    match value.bitmap(pool)?.filter(|_| branches.peek().is_some()) {
+                        Some(valid) => {
+                            cupful_column::Validity(Some(valid.words())).for_each_null(open.len(), |row| taken[row] = 0);
+                            let value = value.take(pool, &flagged(pool, &taken)?)?;
+                            (taken, value)
+                        }
+                        None => (taken, value),
+                    }
+                }
+                [] => break,
+            };
+            if value.len() == count {
+                return Ok(value);
+            }
+            // A constant is stored once, and all its rows point at it.
+            let (mut next, step) = (results.len() as u32, u32::from(!matches!(value, Vector::Constant(..))));
+            results.append(&if step == 0 { value.base().clone().into() } else { value })?;
+            let mut still_open = 0;
+            for (index, &taken) in taken.iter().enumerate() {
+                let place = open[index];
+                (sources[place as usize], open[still_open]) = (next, place);
+                next += step & u32::from(taken);
+                still_open += usize::from(taken == 0);
+            }
+            open.truncate(still_open);
+        }
+        Ok(results.finish().take(pool, &sources)?.into())
+    }
+}
+
+impl Apply {
+    fn evaluate(&mut self, limits: &Limits, mut args: Vec<Vector>, rows: usize, result: DataType) -> Result<Vector> {
+        if rows == 0 {
+            return Ok(Array::nulls(&limits.pool, result, 0)?.into());
+        }
+        let mut varying = args.iter().filter(|arg| !matches!(arg, Vector::Constant(..)));
+        let resized = |base: &Vector, rows: usize| {
+            let resize = |arg: &Vector| if let Vector::Constant(value, _) = arg { Vector::Constant(value.clone(), rows) } else { base.clone() };
+            args.iter().map(resize).collect::<Vec<_>>()
+        };
+        match (varying.next(), varying.next()) {
+            _ if self.volatile => {}
+            (None, _) => {
+                let single: Vec<_> = args.iter().map(|arg| Vector::Constant(arg.base().clone(), 1)).collect();
+                return Ok(Vector::Constant(self.run(limits, &single, 1, result)?, rows));
+            }
+            (Some(Vector::Dictionary(dictionary, codes)), None) if dictionary.repays(rows) => {
+                if !self.mapped.as_ref().is_some_and(|(known, _)| known.as_ptr() == Arc::as_ptr(dictionary)) {
+                    let entries = dictionary.values();
+                    // An entry that fails may be one that no row uses, so the rows then decide.
+                    let image = self.run(limits, &resized(&entries.clone().into(), entries.len()), entries.len(), result);
+                    self.mapped = Some((Arc::downgrade(dictionary), image.ok().map(Dictionary::new)));
+                }
+                if let Some((_, Some(image))) = &self.mapped {
+                    return Ok(Vector::Dictionary(image.clone(), codes.clone()));
+                }
+            }
+            _ => {}
+        }
+        for arg in args.iter_mut().filter(|arg| matches!(arg, Vector::Dictionary(..))) {
+            *arg = arg.flatten(&limits.pool)?.into();
+        }
+        Ok(self.run(limits, &args, rows, result)?.into())
+    }
+
+    fn run(&mut self, limits: &Limits, args: &[Vector], rows: usize, result: DataType) -> Result<Array> {
+        let name = self.name;
+        let failure = &|args: &[Vector], row: usize| {
+            let Some(name) = name else { return cast::failure(args, row, result) };
+            let values: Vec<_> = args.iter().map(|arg| arg.value(row).to_string()).collect();
+            let problem = match args.last().and_then(|arg| arg.value(row).as_f64()) {
+                Some(0.0) if matches!(name, "//" | "%") => "is a division by zero".into(),
+                _ => format!("is out of range for {result}"),
+            };
+            Error::data(match name.starts_with(char::is_alphabetic) {
+                true => format!("{name}({}) {problem}", values.join(", ")),
+                false => format!("{} {problem}", values.join(&format!(" {name} "))),
+            })
+        };
+        (self.kernel)(&Call { pool: &limits.pool, args, rows, result, max_bytes: limits.max_bytes, lenient: self.lenient, failure })
+    }
+}

@@ -1,0 +1,210 @@
+//! The loops that turn a function of values into a function of vectors.
+//!
+//! Fixed-width kernels run over null rows too, and never branch on failure: they only note that
+//! some row failed, and a second pass finds out whether it was one that counts.
+
+use bytemuck::Pod;
+use cupful_column::simd::vectorized;
+use cupful_column::{Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector};
+
+use crate::signature::Binding;
+
+pub(crate) type Kernel = Box<dyn FnMut(&Call<'_>) -> Result<Array> + Send>;
+
+/// The lesson of an error from a batch whose result is too large: fewer rows at a time would do.
+pub(crate) struct TooManyRows;
+
+pub(crate) struct Call<'a> {
+    pub pool: &'a Pool,
+    /// Flat or constant.
+    pub args: &'a [Vector],
+    pub rows: usize,
+    pub result: DataType,
+    /// The most text that a result of several rows may hold.
+    pub max_bytes: usize,
+    /// A failing row becomes null.
+    pub lenient: bool,
+    pub failure: &'a dyn Fn(&[Vector], usize) -> Error,
+}
+
+pub(crate) fn kernel(result: DataType, run: impl FnMut(&Call<'_>) -> Result<Array> + Send + 'static) -> Result<Binding> {
+    Ok(Binding::Kernel(result, Box::new(run)))
+}
+
+/// A kernel that is called for each row where no argument is null, and pushes one value.
+pub(crate) fn by_row(
+    result: DataType,
+    mut run: impl FnMut(&Row<'_>, &mut Builder) -> Result<()> + Send + 'static,
+) -> Result<Binding> {
+    kernel(result, move |call| call.by_row(true, &mut run))
+}
+
+impl Call<'_> {
+    /// Valid where every argument is.
+    pub fn validity(&self) -> Result<Option<Bitmap>> {
+        self.args.iter().try_fold(None, |all, arg| Bitmap::both(self.pool, all.as_ref(), arg.bitmap(self.pool)?.as_ref()))
+    }
+
+    pub fn flat(&self, index: usize) -> Result<Array> {
+        self.args[index].flatten(self.pool)
+    }
+
+    pub fn array<R: Pod>(&self, values: Buffer<R>) -> Result<Array> {
+        Ok(Array::new(self.result, values, self.validity()?))
+    }
+
+    pub fn map<A: Pod, R: Pod>(&self, apply: impl Fn(A) -> R) -> Result<Array> {
+        self.try_map(|value| (apply(value), false))
+    }
+
+    /// Maps the last argument. `apply` flags the values on which it fails.
+    pub fn try_map<A: Pod, R: Pod>(&self, apply: impl Fn(A) -> (R, bool)) -> Result<Array> {
+        let input = self.flat(self.args.len() - 1)?;
+        let values = input.values::<A>();
+        let mut results = Buffer::scratch(self.pool, self.rows)?;
+        let failed = fill(&mut results, values.iter().map(|&value| apply(value)));
+        self.settle(results, failed, &|row| apply(values[row]).1)
+    }
+
+    pub fn zip<A: Pod, B: Pod, R: Pod>(&self, apply: impl Fn(A, B) -> R) -> Result<Array> {
+        self.try_zip(|left, right| (apply(left, right), false))
+    }
+
+    /// Combines the last two arguments. `apply` flags the pairs on which it fails.
+    pub fn try_zip<A: Pod, B: Pod, R: Pod>(&self, apply: impl Fn(A, B) -> (R, bool)) -> Result<Array> {
+        let first = self.args.len() - 2;
+        let (left, right) = (self.flat(first)?, &self.args[first + 1]);
+        let (lefts, rights) = (left.values::<A>(), right.base().values::<B>());
+        let mut results = Buffer::scratch(self.pool, self.rows)?;
+        let failed = match (right, rights) {
+            (Vector::Constant(..), &[right]) => fill(&mut results, lefts.iter().map(|&left| apply(left, right))),
+            _ => fill(&mut results, lefts.iter().zip(rights).map(|(&left, &right)| apply(left, right))),
+        };
+        self.settle(results, failed, &|row| apply(lefts[row], rights[right.base_row(row)]).1)
+    }
+
+    fn settle<R: Pod>(&self, results: Buffer<R>, any_failed: bool, fails: &dyn Fn(usize) -> bool) -> Result<Array> {
+        let array = self.array(results)?;
+        if any_failed { self.without_failures(array, fails) } else { Ok(array) }
+    }
+
+    #[cold]
+    fn without_failures(&self, array: Array, fails: &dyn Fn(usize) -> bool) -> Result<Array> {
+        let validity = array.validity();
+        match (0..self.rows).find(|&row| validity.get(row) && fails(row)) {
+            Some(row) if !self.lenient => Err((self.failure)(self.args, row)),
+            _ => {
+                let validity = Bitmap::from_fn(self.pool, self.rows, |row| validity.get(row) && !fails(row))?;
+                Ok(array.with_validity(validity))
+            }
+        }
+    }
+
+    /// Tests the bytes of the first argument.
+    pub fn test_bytes(&self, test: impl Fn(&[u8]) -> bool) -> Result<Array> {
+        let input = self.flat(0)?;
+        let heap: &[u8] = input.heap();
+        let views = input.values::<cupful_column::View>().iter();
+        self.array(Buffer::collect(self.pool, views.map(|view| u8::from(test(view.bytes(heap)))))?)
+    }
+
+    /// Calls `run` to push each row's value. With `skip_nulls`, a null argument gives a null.
+    pub fn by_row(&self, skip_nulls: bool, mut run: impl FnMut(&Row<'_>, &mut Builder) -> Result<()>) -> Result<Array> {
+        let columns: Vec<_> = self.args.iter().map(|arg| (arg.base().cells(), usize::from(matches!(arg, Vector::Flat(_))))).collect();
+        let bitmap = if skip_nulls { self.validity()? } else { None };
+        let validity = Validity(bitmap.as_ref().map(Bitmap::words));
+        let mut out = Builder::new(self.pool, self.result);
+        out.reserve(self.rows, 0)?;
+        for index in 0..self.rows {
+            if validity.get(index) { run(&Row { call: self, columns: &columns, index }, &mut out)? } else { out.push_null()? }
+            if out.heap_bytes() > self.max_bytes && self.rows > 1 {
+                return Err(Error::internal("an expression made too much text").with_lesson(TooManyRows));
+            }
+        }
+        Ok(out.finish())
+    }
+}
+
+#[inline(always)]
+fn fill<R>(results: &mut [R], values: impl Iterator<Item = (R, bool)>) -> bool {
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut failed = false;
+            for (slot, (value, fails)) in results.iter_mut().zip(values) {
+                *slot = value;
+                failed |= fails;
+            }
+            failed
+        },
+    )
+}
+
+/// One row of a call's arguments.
+pub(crate) struct Row<'a> {
+    call: &'a Call<'a>,
+    /// Each argument, and the step between its rows, which is zero for a constant.
+    columns: &'a [(Cells<'a>, usize)],
+    index: usize,
+}
+
+impl<'a> Row<'a> {
+    pub fn len(&self) -> usize {
+        self.columns.len()
+    }
+
+    #[inline]
+    pub fn cell(&self, arg: usize) -> (&Cells<'a>, usize) {
+        let (cells, step) = &self.columns[arg];
+        (cells, self.index * step)
+    }
+
+    pub fn is_valid(&self, arg: usize) -> bool {
+        let (cells, row) = self.cell(arg);
+        cells.validity.get(row)
+    }
+
+    #[inline]
+    pub fn get<T: Pod>(&self, arg: usize) -> T {
+        let (cells, row) = self.cell(arg);
+        cells.typed()[row]
+    }
+
+    /// An argument that may have been left out.
+    pub fn optional<T: Pod>(&self, arg: usize) -> Option<T> {
+        (arg < self.len()).then(|| self.get(arg))
+    }
+
+    #[inline]
+    pub fn bytes(&self, arg: usize) -> &'a [u8] {
+        let (cells, row) = self.cell(arg);
+        cells.bytes_at(row)
+    }
+
+    /// Text is checked where it enters the engine.
+    #[inline]
+    pub fn text(&self, arg: usize) -> &'a str {
+        std::str::from_utf8(self.bytes(arg)).unwrap_or_default()
+    }
+
+    /// Pushes the value, or fails the row if there is none.
+    #[inline]
+    pub fn push_or_fail<T: Pod>(&self, out: &mut Builder, value: Option<T>) -> Result<()> {
+        match value {
+            Some(value) => out.push(value),
+            None => self.fail(out),
+        }
+    }
+
+    pub fn fail(&self, out: &mut Builder) -> Result<()> {
+        if self.call.lenient { out.push_null() } else { Err((self.call.failure)(self.call.args, self.index)) }
+    }
+
+    /// Refuses, before it is built, a value longer than a row may be.
+    pub fn check_length(&self, bytes: usize) -> Result<()> {
+        match bytes > self.call.pool.max_row_bytes().min(self.call.max_bytes.saturating_mul(1024)) {
+            true => Err(Error::needs_budget(format_args!("a text of {bytes} bytes"), bytes.saturating_mul(16))),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Typed scalar expressions, the functions they call, and their evaluation a batch at a time.
+
+mod cast;
+pub mod coerce;
+mod evaluate;
+mod expr;
+mod functions;
+mod kernel;
+mod number;
+mod signature;
+mod stages;
+
+pub use cast::{can_cast, cast};
+pub use evaluate::Evaluator;
+pub use expr::{ColumnId, Expr, Kind};
+pub use functions::{find_function, functions};
+pub use signature::{Function, near_miss};
+pub use stages::{Filter, Projection};

@@ -1,0 +1,15 @@
+//! A memory budget that owns its pages.
+//!
+//! Everything that grows with the data is a [`Buffer`] from a [`Pool`], or is covered by a
+//! [`Charge`] on it. The pool counts resident pages, not requests, so its limit bounds real RSS.
+
+mod admission;
+mod arena;
+mod buffer;
+mod pool;
+mod size;
+
+pub use admission::{Admission, Ticket};
+pub use buffer::{Buffer, Bytes};
+pub use pool::{Charge, Exhausted, Pool, Reclaim};
+pub use size::{KIB, MIB, format_size, parse_size};

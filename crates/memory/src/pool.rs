@@ -1,0 +1,356 @@
+//! The pool: resident pages plus outside charges never exceed the limit.
+//!
+//! A request that does not fit first takes back cached blocks, then has sealed pages evicted, and
+//! only then fails. It never waits for another thread to free memory.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use cupful_error::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use crate::arena::{Arena, PAGE_BYTES};
+use crate::size::{KIB, MIB, format_size};
+
+/// Blocks up to this size would waste most of a page, so they are charged but come from the heap.
+const MAX_HEAP_BLOCK_BYTES: usize = 2 * KIB;
+/// Freed blocks up to this size wait in a list per size class.
+const MAX_CACHED_BLOCK_BYTES: usize = MIB;
+/// Outside charges reserve room in steps, so that most of them never look at the arena.
+const OUTSIDE_STEP_BYTES: usize = 64 * KIB;
+const ALIGNMENT: usize = 16;
+
+/// Something that holds memory which it can give up, by writing it to disk.
+pub trait Reclaim: Send + Sync {
+    /// Gives up some memory. Returns false if there was none. Must not allocate from the pool.
+    fn reclaim(&self) -> Result<bool>;
+}
+
+/// The lesson of an error from a full pool: the query may still fit with fewer threads.
+pub struct Exhausted;
+
+#[derive(Clone)]
+pub struct Pool(Option<Arc<Shared>>);
+
+struct Shared {
+    limit_bytes: usize,
+    /// What the host keeps for itself, so that messages can speak of the user's whole budget.
+    overhead_bytes: usize,
+    used_bytes: AtomicUsize,
+    peak_bytes: AtomicUsize,
+    state: Mutex<State>,
+    reclaimers: Mutex<Vec<Weak<dyn Reclaim>>>,
+}
+
+struct State {
+    arena: Arena,
+    /// Indexed by size in pages.
+    cached: Vec<Vec<NonNull<u8>>>,
+    outside_bytes: usize,
+}
+
+// SAFETY: the cached pointers are unused parts of the arena, which the state owns.
+unsafe impl Send for State {}
+
+impl State {
+    fn flush_cache(&mut self) {
+        for (pages, blocks) in self.cached.iter_mut().enumerate() {
+            blocks.drain(..).for_each(|block| self.arena.free(block, pages * PAGE_BYTES));
+        }
+    }
+
+    fn arena_limit(&self, limit_bytes: usize) -> usize {
+        limit_bytes.saturating_sub(self.outside_bytes.next_multiple_of(OUTSIDE_STEP_BYTES))
+    }
+
+    fn take_pages(&mut self, bytes: usize, limit_bytes: usize) -> Option<NonNull<u8>> {
+        let pages = bytes / PAGE_BYTES;
+        if let Some(block) = self.cached.get_mut(pages).and_then(Vec::pop) {
+            return Some(block);
+        }
+        let arena_limit = self.arena_limit(limit_bytes);
+        let fits = |arena: &Arena, run: &_| arena.resident_bytes() + arena.growth_bytes(run) <= arena_limit;
+        let mut run = self.arena.first_fit(pages);
+        if !run.as_ref().is_some_and(|run| fits(&self.arena, run)) {
+            self.flush_cache();
+            run = self.arena.first_fit(pages);
+        }
+        let run = run?;
+        // Trimming may take pages of the run itself, which makes it grow more: hence the loop.
+        while !fits(&self.arena, &run) {
+            let before = self.arena.resident_bytes();
+            self.arena.trim(arena_limit.checked_sub(self.arena.growth_bytes(&run))?);
+            if self.arena.resident_bytes() == before && !fits(&self.arena, &run) {
+                return None;
+            }
+        }
+        Some(self.arena.claim(run))
+    }
+
+    fn take_outside(&mut self, bytes: usize, limit_bytes: usize) -> Option<()> {
+        self.outside_bytes += bytes;
+        let arena_limit = self.arena_limit(limit_bytes);
+        if self.arena.resident_bytes() > arena_limit {
+            self.flush_cache();
+            self.arena.trim(arena_limit);
+            if self.arena.resident_bytes() > arena_limit {
+                self.outside_bytes -= bytes;
+                return None;
+            }
+        }
+        Some(())
+    }
+}
+
+impl Shared {
+    fn acquire<T>(&self, bytes: usize, take: impl Fn(&mut State) -> Option<T>) -> Result<T> {
+        let mut last_try = false;
+        loop {
+            {
+                let mut state = self.state.lock();
+                let used_bytes = self.used_bytes.load(Relaxed).saturating_add(bytes);
+                if used_bytes <= self.limit_bytes
+                    && let Some(taken) = take(&mut state)
+                {
+                    self.used_bytes.store(used_bytes, Relaxed);
+                    self.peak_bytes.store(self.peak_bytes.load(Relaxed).max(used_bytes), Relaxed);
+                    return Ok(taken);
+                }
+            }
+            if self.reclaim()? {
+                last_try = false;
+            } else if std::mem::replace(&mut last_try, true) {
+                return Err(self.shortfall(bytes));
+            }
+        }
+    }
+
+    fn reclaim(&self) -> Result<bool> {
+        let reclaimers: Vec<_> = self.reclaimers.lock().iter().filter_map(Weak::upgrade).collect();
+        for reclaimer in reclaimers {
+            if reclaimer.reclaim()? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn shortfall(&self, bytes: usize) -> Error {
+        let budget = self.limit_bytes + self.overhead_bytes;
+        let enough = budget.saturating_add(bytes).saturating_mul(2).div_ceil(MIB);
+        let message = format!(
+            "the memory budget of {} has no room for {} that cannot be cut smaller",
+            format_size(budget as u64),
+            format_size(bytes as u64)
+        );
+        Error::new(ErrorKind::Budget, message)
+            .with_help(format!("try a budget of {enough}MiB"))
+            .with_lesson(Exhausted)
+    }
+
+    fn release(&self, bytes: usize, give: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        give(&mut state);
+        self.used_bytes.store(self.used_bytes.load(Relaxed) - bytes, Relaxed);
+    }
+}
+
+impl Pool {
+    /// A pool for a budget of `budget_bytes`, of which the host needs `overhead_bytes` itself.
+    pub fn new(budget_bytes: usize, overhead_bytes: usize) -> Result<Self> {
+        let limit_bytes = budget_bytes.saturating_sub(overhead_bytes);
+        let arena = Arena::new(limit_bytes).map_err(|cause| Error::io("reserving the memory budget", cause))?;
+        let cached = vec![Vec::new(); MAX_CACHED_BLOCK_BYTES / PAGE_BYTES + 1];
+        Ok(Self(Some(Arc::new(Shared {
+            limit_bytes,
+            overhead_bytes,
+            used_bytes: AtomicUsize::new(0),
+            peak_bytes: AtomicUsize::new(0),
+            state: Mutex::new(State { arena, cached, outside_bytes: 0 }),
+            reclaimers: Mutex::default(),
+        }))))
+    }
+
+    /// The ordinary heap, with no limit: for literals, and for results that the caller keeps.
+    pub const fn heap() -> Self {
+        Self(None)
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.0.as_ref().map_or(usize::MAX, |shared| shared.limit_bytes)
+    }
+
+    /// The whole budget, as the user gave it.
+    pub fn budget_bytes(&self) -> usize {
+        self.0.as_ref().map_or(usize::MAX, |shared| shared.limit_bytes + shared.overhead_bytes)
+    }
+
+    /// The longest row that every query is promised to handle.
+    pub fn max_row_bytes(&self) -> usize {
+        (self.budget_bytes() / 16).min(1 << 30)
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.used_bytes.load(Relaxed))
+    }
+
+    pub fn peak_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.peak_bytes.load(Relaxed))
+    }
+
+    /// Whether a page that could go to disk should go now, to leave room for working memory.
+    pub fn is_tight(&self) -> bool {
+        self.used_bytes() > self.limit_bytes() / 4 * 3
+    }
+
+    pub fn register(&self, reclaimer: Weak<dyn Reclaim>) {
+        if let Some(shared) = &self.0 {
+            let mut reclaimers = shared.reclaimers.lock();
+            reclaimers.retain(|known| known.strong_count() > 0);
+            reclaimers.push(reclaimer);
+        }
+    }
+
+    /// Makes room for memory that a library allocates for itself.
+    pub fn charge(&self, bytes: usize) -> Result<Charge> {
+        self.take_outside(bytes)?;
+        Ok(Charge { pool: self.clone(), bytes })
+    }
+
+    fn take_outside(&self, bytes: usize) -> Result<()> {
+        let Some(shared) = &self.0 else { return Ok(()) };
+        shared.acquire(bytes, |state| state.take_outside(bytes, shared.limit_bytes))
+    }
+
+    fn give_outside(&self, bytes: usize) {
+        if let Some(shared) = self.0.as_ref().filter(|_| bytes > 0) {
+            shared.release(bytes, |state| state.outside_bytes -= bytes);
+        }
+    }
+
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Block> {
+        if bytes == 0 {
+            return Ok(Block::empty(self));
+        }
+        let (address, bytes) = match &self.0 {
+            Some(shared) if bytes > MAX_HEAP_BLOCK_BYTES => {
+                let bytes = size_class(bytes.min(isize::MAX as usize));
+                (shared.acquire(bytes, |state| state.take_pages(bytes, shared.limit_bytes))?, bytes)
+            }
+            _ => {
+                let layout = Layout::from_size_align(bytes, ALIGNMENT).map_err(Error::internal)?;
+                self.take_outside(bytes)?;
+                // SAFETY: the size is not zero.
+                let address = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+                (address.unwrap_or_else(|| alloc::handle_alloc_error(layout)), bytes)
+            }
+        };
+        Ok(Block { address, bytes, pool: self.clone() })
+    }
+}
+
+/// Rounds up to whole pages, and cached sizes further to 2^n or 1.5 * 2^n so that they are reused.
+fn size_class(bytes: usize) -> usize {
+    let step = if bytes > MAX_CACHED_BLOCK_BYTES { 0 } else { bytes.next_power_of_two() / 4 };
+    bytes.next_multiple_of(step.max(PAGE_BYTES))
+}
+
+/// Room in the budget for memory that lives elsewhere, given back on drop.
+pub struct Charge {
+    pool: Pool,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        match bytes.checked_sub(self.bytes) {
+            Some(more) => self.pool.take_outside(more)?,
+            None => self.pool.give_outside(self.bytes - bytes),
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.pool.give_outside(self.bytes);
+    }
+}
+
+/// Initialised bytes of arbitrary value, aligned to 16, owned alone and given back on drop.
+pub(crate) struct Block {
+    pub address: NonNull<u8>,
+    pub bytes: usize,
+    pub pool: Pool,
+}
+
+// SAFETY: a block owns its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+impl Block {
+    pub fn empty(pool: &Pool) -> Self {
+        Self { address: NonNull::<u128>::dangling().cast(), bytes: 0, pool: pool.clone() }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        match &self.pool.0 {
+            _ if self.bytes == 0 => {}
+            Some(shared) if self.bytes > MAX_HEAP_BLOCK_BYTES => shared.release(self.bytes, |state| {
+                match state.cached.get_mut(self.bytes / PAGE_BYTES) {
+                    Some(blocks) => blocks.push(self.address),
+                    None => state.arena.free(self.address, self.bytes),
+                }
+            }),
+            _ => {
+                // SAFETY: `allocate` made this block from the heap, with this layout.
+                unsafe {
+                    let layout = Layout::from_size_align_unchecked(self.bytes, ALIGNMENT);
+                    alloc::dealloc(self.address.as_ptr(), layout);
+                }
+                self.pool.give_outside(self.bytes);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Buffer;
+
+    #[test]
+    fn fragmentation_does_not_refuse_what_fits() {
+        let pool = Pool::new(8 * MIB, 0).unwrap();
+        let page = |fill| Buffer::filled(&pool, 64 * KIB, fill).unwrap();
+        let mut pages: Vec<_> = (0..128u8).map(page).collect();
+        assert_eq!(Buffer::<u8>::zeroed(&pool, 64 * KIB).err().unwrap().kind(), ErrorKind::Budget);
+        pages.retain(|page| page[0] % 2 == 0);
+        let large = Buffer::filled(&pool, 4 * MIB, 255u8).unwrap();
+        assert!(pool.0.as_ref().unwrap().state.lock().arena.resident_bytes() <= 8 * MIB);
+        for (index, page) in pages.iter().enumerate() {
+            assert!(page.iter().all(|&byte| usize::from(byte) == index * 2));
+        }
+        drop((pages, large));
+        assert_eq!(pool.used_bytes(), 0);
+    }
+
+    #[test]
+    fn a_charge_displaces_freed_pages() {
+        let pool = Pool::new(8 * MIB, 0).unwrap();
+        drop(Buffer::filled(&pool, 7 * MIB, 1u8).unwrap());
+        let _charge = pool.charge(6 * MIB).unwrap();
+        assert!(pool.0.as_ref().unwrap().state.lock().arena.resident_bytes() <= 2 * MIB);
+        assert!(pool.charge(3 * MIB).is_err());
+    }
+}

@@ -1,0 +1,77 @@
+//! One thread's reader and operators. Between any two of them, batches are cut to a bounded size.
+
+use std::sync::Arc;
+
+use cupful_column::{Batch, Result};
+use cupful_spill::Workspace;
+
+use crate::{Operator, Reader, Slices};
+
+pub(crate) enum Step {
+    Rows(u64, Batch),
+    MorselEnd(u64),
+    End,
+}
+
+pub(crate) struct Lane {
+    space: Arc<Workspace>,
+    reader: Box<dyn Reader>,
+    operators: Vec<Box<dyn Operator>>,
+    /// What the reader and each operator have produced and not yet handed on.
+    outputs: Vec<Option<Slices>>,
+    morsel: Option<u64>,
+}
+
+impl Lane {
+    pub fn new(space: &Arc<Workspace>, reader: Box<dyn Reader>, operators: Vec<Box<dyn Operator>>) -> Self {
+        let outputs = (0..=operators.len()).map(|_| None).collect();
+        Self { space: space.clone(), reader, operators, outputs, morsel: None }
+    }
+
+    /// The morsel that the lane is in the middle of.
+    pub fn morsel(&self) -> Option<u64> {
+        self.morsel
+    }
+
+    /// Claims a morsel, unless the lane has one. `None` at the end of its work.
+    pub fn claim_morsel(&mut self) -> Result<Option<u64>> {
+        if self.morsel.is_none() && !self.operators.iter().any(|operator| operator.is_satisfied()) {
+            self.morsel = self.reader.next_morsel()?;
+        }
+        Ok(self.morsel)
+    }
+
+    pub fn step(&mut self) -> Result<Step> {
+        let Some(morsel) = self.claim_morsel()? else { return Ok(Step::End) };
+        Ok(match self.next_batch()? {
+            Some(batch) => Step::Rows(morsel, batch),
+            None => Step::MorselEnd(self.morsel.take().unwrap_or(morsel)),
+        })
+    }
+
+    /// Asks the last operator for rows, and goes upstream only as far as it must.
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let mut level = self.operators.len();
+        loop {
+            self.space.cancel.check()?;
+            if let Some(slices) = &mut self.outputs[level]
+                && let Some(batch) = slices.next_batch(&self.space)?
+            {
+                let Some(next) = self.operators.get_mut(level) else { return Ok(Some(batch)) };
+                next.push(batch)?;
+                level += 1;
+                continue;
+            }
+            self.outputs[level] = None;
+            let produced = match level.checked_sub(1) {
+                Some(index) => self.operators[index].pull()?,
+                None => self.reader.next_batch()?,
+            };
+            match produced {
+                Some(batch) => self.outputs[level] = Some(Slices::new(batch)),
+                None if level == 0 || self.operators[level - 1].is_satisfied() => return Ok(None),
+                None => level -= 1,
+            }
+        }
+    }
+}

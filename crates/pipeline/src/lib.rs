@@ -1,0 +1,22 @@
+//! Pipelines: a source, streaming operators and a sink, run by several threads at once.
+//!
+//! A source hands out its rows in numbered morsels, and the numbers define row order. Each thread
+//! has its own reader, operators and writer, and a grant of working memory for them. Operators hand
+//! on one bounded batch at a time, so a thread can stop between any two batches and go on later.
+
+mod context;
+mod lane;
+mod order;
+mod roles;
+mod run;
+mod sinks;
+mod sources;
+mod stream;
+
+pub use context::{Context, Workers};
+pub use order::{Reorder, ReorderWriter, RowNumbers};
+pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
+pub use run::Pipeline;
+pub use sinks::Spool;
+pub use sources::{Concatenation, Morsels, Slices};
+pub use stream::Stream;

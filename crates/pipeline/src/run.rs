@@ -1,0 +1,95 @@
+//! Shares a query's working memory among a pipeline's threads and roles, and runs it into a sink.
+//!
+//! Threads are dropped until every role's minimum fits. What is left goes to the elastic roles.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cupful_column::Result;
+
+use crate::lane::{Lane, Step};
+use crate::{Context, Needs, Sink, Source, Stage};
+
+#[derive(Clone)]
+pub struct Pipeline {
+    source: Arc<dyn Source>,
+    stages: Vec<Arc<dyn Stage>>,
+}
+
+pub(crate) struct Grants {
+    pub threads: usize,
+    pub source_bytes: usize,
+    pub sink_bytes: usize,
+}
+
+impl Pipeline {
+    pub fn new(source: impl Source + 'static) -> Self {
+        Self::from_shared(Arc::new(source))
+    }
+
+    pub fn from_shared(source: Arc<dyn Source>) -> Self {
+        Self { source, stages: Vec::new() }
+    }
+
+    pub fn then(mut self, stage: impl Stage + 'static) -> Self {
+        self.stages.push(Arc::new(stage));
+        self
+    }
+
+    pub fn is_serial(&self) -> bool {
+        self.stages.iter().any(|stage| stage.is_serial())
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        self.stages.iter().map(|stage| stage.shared_bytes()).sum()
+    }
+
+    pub(crate) fn max_threads(&self) -> usize {
+        if self.is_serial() { 1 } else { self.source.max_readers().max(1) }
+    }
+
+    /// What one thread needs for the source, and for the batches in flight.
+    pub(crate) fn lane_needs(&self, context: &Context) -> Needs {
+        let source = self.source.needs();
+        Needs { least_bytes: source.least_bytes + (4 + self.stages.len()) * context.tuning.batch_bytes, ..source }
+    }
+
+    /// What running on one thread takes, sink aside.
+    pub fn least_bytes(&self, context: &Context) -> usize {
+        self.shared_bytes() + self.lane_needs(context).least_bytes
+    }
+
+    pub(crate) fn grants(&self, context: &Context, sink: Needs) -> Grants {
+        let (source, available) = (self.source.needs(), context.working_bytes().saturating_sub(self.shared_bytes()));
+        let least = self.lane_needs(context).least_bytes + sink.least_bytes;
+        let threads = (available / least).min(context.threads()).min(self.max_threads()).max(1);
+        let elastic_roles = usize::from(source.elastic) + usize::from(sink.elastic);
+        let extra = (available / threads).saturating_sub(least) / elastic_roles.max(1);
+        let grant = |needs: Needs| needs.least_bytes + if needs.elastic { extra } else { 0 };
+        Grants { threads, source_bytes: grant(source), sink_bytes: grant(sink) }
+    }
+
+    pub(crate) fn lane(&self, context: &Context, source_bytes: usize) -> Result<Lane> {
+        let operators = self.stages.iter().map(|stage| stage.operator()).collect::<Result<_>>()?;
+        Ok(Lane::new(context, self.source.reader(source_bytes)?, operators))
+    }
+
+    pub fn run(self, context: &Context, sink: &dyn Sink) -> Result<()> {
+        context.with_ticket(|ticket| ticket.rebalance(self.least_bytes(context) + sink.needs().least_bytes, 1));
+        let grants = self.grants(context, sink.needs());
+        context.in_parallel(vec![(); grants.threads], |(), failed| {
+            let (mut lane, mut writer) = (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
+            while !failed.load(Relaxed) {
+                match lane.step()? {
+                    Step::Rows(morsel, batch) => writer.push(morsel, batch)?,
+                    Step::MorselEnd(morsel) => writer.end_morsel(morsel)?,
+                    Step::End => {
+                        drop(lane);
+                        return writer.finish();
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,257 @@
+//! General sources, and the parts that other sources are made of.
+
+use std::sync::Arc;
+
+use cupful_column::{Batch, Result};
+use cupful_spill::{Page, Partition, Scan, Workspace};
+use parking_lot::Mutex;
+
+use crate::lane::{Lane, Step};
+use crate::{Context, Needs, Pipeline, Reader, Source};
+
+/// Hands out a batch of any size in pieces of a batch's proper size.
+pub struct Slices {
+    batch: Option<Batch>,
+    next_row: usize,
+}
+
+impl Slices {
+    pub fn new(batch: Batch) -> Self {
+        Self { batch: Some(batch), next_row: 0 }
+    }
+
+    pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
+        let Some(batch) = self.batch.as_ref().filter(|batch| self.next_row < batch.rows()) else { return Ok(None) };
+        let start = self.next_row;
+        // Twice the usual limits, so that a batch that is a little over is not left with a sliver.
+        let (max_rows, max_bytes) = (2 * space.tuning.batch_rows, 2 * space.tuning.batch_bytes);
+        if start == 0 && batch.rows() <= max_rows && batch.rows_within(0, max_bytes) == batch.rows() {
+            return Ok(self.batch.take());
+        }
+        let slice = batch.slice(&space.pool, start..batch.rows().min(start + max_rows / 2))?;
+        let rows = slice.rows_within(0, max_bytes / 2);
+        self.next_row += rows;
+        slice.slice(&space.pool, 0..rows).map(Some)
+    }
+}
+
+/// Items of work, each handed out once with its morsel number.
+struct Queue<T> {
+    items: Mutex<std::iter::Zip<std::ops::RangeFrom<u64>, std::vec::IntoIter<T>>>,
+    len: usize,
+}
+
+impl<T> Queue<T> {
+    pub fn new(items: Vec<T>) -> Arc<Self> {
+        Arc::new(Self { len: items.len(), items: Mutex::new((0..).zip(items)) })
+    }
+
+    pub fn pop(&self) -> Option<(u64, T)> {
+        self.items.lock().next()
+    }
+}
+
+/// One thread's way of turning an item of work into batches.
+pub trait Morsels<T>: Send {
+    fn start(&mut self, item: T) -> Result<()>;
+    fn next_batch(&mut self) -> Result<Option<Batch>>;
+}
+
+struct QueueReader<T, M> {
+    queue: Arc<Queue<T>>,
+    morsels: M,
+    item: Option<T>,
+}
+
+impl<T: Send, M: Morsels<T>> Reader for QueueReader<T, M> {
+    fn next_morsel(&mut self) -> Result<Option<u64>> {
+        let Some((number, item)) = self.queue.pop() else { return Ok(None) };
+        self.item = Some(item);
+        Ok(Some(number))
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        // Started here, since claiming a morsel should be quick.
+        self.item.take().map_or(Ok(()), |item| self.morsels.start(item))?;
+        self.morsels.next_batch()
+    }
+}
+
+struct QueueSource<T, F> {
+    queue: Arc<Queue<T>>,
+    needs: Needs,
+    open: F,
+}
+
+impl<T: Send + 'static, M: Morsels<T> + 'static, F: Fn(usize) -> Result<M> + Send + Sync> Source for QueueSource<T, F> {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn max_readers(&self) -> usize {
+        self.queue.len
+    }
+
+    fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(QueueReader { queue: self.queue.clone(), morsels: (self.open)(grant_bytes)?, item: None }))
+    }
+}
+
+impl Pipeline {
+    /// A source whose morsels are `items`. `open` makes each thread's worker from its grant.
+    pub fn from_items<T: Send + 'static, M: Morsels<T> + 'static>(
+        items: Vec<T>,
+        needs: Needs,
+        open: impl Fn(usize) -> Result<M> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(QueueSource { queue: Queue::new(items), needs, open })
+    }
+
+    pub fn from_batches(batches: Vec<Batch>) -> Self {
+        Self::from_items(batches, Needs::default(), |_| Ok(Batches(None)))
+    }
+
+    /// The rows of the partitions, one after another.
+    pub fn from_partitions(space: &Arc<Workspace>, partitions: Vec<Partition>) -> Self {
+        Self::new(PartitionSource::new(space, partitions))
+    }
+}
+
+/// Morsels that are ready-made batches.
+struct Batches(Option<Batch>);
+
+impl Morsels<Batch> for Batches {
+    fn start(&mut self, batch: Batch) -> Result<()> {
+        self.0 = Some(batch);
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        Ok(self.0.take())
+    }
+}
+
+/// Reads stored rows, a page to a morsel.
+#[derive(Clone)]
+struct PartitionSource {
+    space: Arc<Workspace>,
+    /// The next morsel number, and the scans that are left, last first.
+    scans: Arc<Mutex<(u64, Vec<Scan>)>>,
+    rows: u64,
+}
+
+impl PartitionSource {
+    fn new(space: &Arc<Workspace>, partitions: Vec<Partition>) -> Self {
+        let scans = partitions.iter().rev().map(|partition| partition.scan(space)).collect();
+        Self { space: space.clone(), scans: Arc::new(Mutex::new((0, scans))), rows: partitions.iter().map(Partition::rows).sum() }
+    }
+}
+
+impl Source for PartitionSource {
+    fn max_readers(&self) -> usize {
+        self.rows.div_ceil(self.space.tuning.batch_rows as u64) as usize
+    }
+
+    fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(PageReader { source: self.clone(), page: None }))
+    }
+}
+
+struct PageReader {
+    source: PartitionSource,
+    page: Option<Page>,
+}
+
+impl Reader for PageReader {
+    fn next_morsel(&mut self) -> Result<Option<u64>> {
+        self.page = None;
+        let mut guard = self.source.scans.lock();
+        let (next, scans) = &mut *guard;
+        while let Some(scan) = scans.last_mut() {
+            if let Some(claim) = scan.claim()? {
+                let morsel = std::mem::replace(next, *next + 1);
+                drop(guard);
+                self.page = Some(claim.load(&self.source.space)?);
+                return Ok(Some(morsel));
+            }
+            scans.pop();
+        }
+        Ok(None)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        self.page.as_mut().map_or(Ok(None), |page| page.next_batch(&self.source.space))
+    }
+}
+
+/// The rows of several pipelines, one pipeline after another.
+#[derive(Clone)]
+pub struct Concatenation {
+    context: Context,
+    parts: Arc<[Pipeline]>,
+    
+    progress: Arc<Mutex<Progress>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    part: usize,
+    next_morsel: u64,
+}
+
+impl Concatenation {
+    /// No part may be serial.
+    pub fn new(context: &Context, parts: Vec<Pipeline>) -> Self {
+        Self { context: context.clone(), parts: parts.into(), progress: Arc::default() }
+    }
+}
+
+impl Source for Concatenation {
+    fn needs(&self) -> Needs {
+        let each = || self.parts.iter().map(|part| part.lane_needs(&self.context));
+        let least_bytes = each().map(|needs| needs.least_bytes).max().unwrap_or(0);
+        let shared_bytes: usize = self.parts.iter().map(Pipeline::shared_bytes).sum();
+        Needs { least_bytes: least_bytes + shared_bytes, elastic: each().any(|needs| needs.elastic) }
+    }
+
+    fn max_readers(&self) -> usize {
+        self.parts.iter().map(Pipeline::max_threads).max().unwrap_or(1)
+    }
+
+    fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(PartsReader { source: self.clone(), grant_bytes, lane: None }))
+    }
+}
+
+struct PartsReader {
+    source: Concatenation,
+    grant_bytes: usize,
+    lane: Option<(usize, Lane)>,
+}
+
+impl Reader for PartsReader {
+    fn next_morsel(&mut self) -> Result<Option<u64>> {
+        // Claimed under the lock, so that the numbers follow the parts' own.
+        let mut progress = self.source.progress.lock();
+        while let Some(part) = self.source.parts.get(progress.part) {
+            self.lane.take_if(|(index, _)| *index != progress.part);
+            let (_, lane) = match &mut self.lane {
+                Some(lane) => lane,
+                none => none.insert((progress.part, part.lane(&self.source.context, self.grant_bytes)?)),
+            };
+            if lane.claim_morsel()?.is_some() {
+                progress.next_morsel += 1;
+                return Ok(Some(progress.next_morsel - 1));
+            }
+            progress.part += 1;
+        }
+        Ok(None)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        match self.lane.as_mut().map(|(_, lane)| lane.step()).transpose()? {
+            Some(Step::Rows(_, batch)) => Ok(Some(batch)),
+            _ => Ok(None),
+        }
+    }
+}

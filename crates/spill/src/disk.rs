@@ -1,0 +1,217 @@
+//! A query's spill files, and regions of them.
+//!
+//! The files have no names, so nothing outlives the process. Each thread writes to its own, since
+//! the kernel serialises writes to one file. A region's extents grow geometrically, so its index
+//! is logarithmic in its size; the files are sparse, so the unwritten end of an extent is free.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::thread::ThreadId;
+
+use cupful_column::{Error, ErrorKind, Pool, Result};
+use cupful_memory::{Reclaim, format_size};
+use parking_lot::Mutex;
+
+use crate::chain::Pages;
+use crate::{SpillSettings, Workspace, system};
+
+const FIRST_EXTENT_BYTES: u64 = 256 << 10;
+const EXTENTS_PER_DOUBLING: usize = 4;
+/// So much freed space is kept for reuse, which is cheaper than fresh space. The rest is given back.
+const KEPT_FREE_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Disk {
+    settings: SpillSettings,
+    files: Mutex<Files>,
+    /// Chains with pages in memory, oldest first.
+    resident: Mutex<VecDeque<Weak<Mutex<Pages>>>>,
+    written_bytes: AtomicU64,
+    calls: AtomicU64,
+    failing_call: Option<u64>,
+}
+
+#[derive(Default)]
+struct Files {
+    open: Vec<(ThreadId, Arc<File>, u64)>,
+    free: Vec<Extent>,
+    free_bytes: u64,
+}
+
+#[derive(Clone)]
+struct Extent {
+    file: Arc<File>,
+    offset: u64,
+    bytes: u64,
+}
+
+impl Disk {
+    pub fn new(pool: &Pool, settings: SpillSettings, failing_call: Option<u64>) -> Arc<Self> {
+        let (files, resident, written_bytes, calls) = Default::default();
+        let disk = Arc::new(Self { settings, files, resident, written_bytes, calls, failing_call });
+        pool.register(Arc::downgrade(&disk) as Weak<dyn Reclaim>);
+        disk
+    }
+
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes.load(Relaxed)
+    }
+
+    pub fn enlist(&self, pages: Weak<Mutex<Pages>>) {
+        let mut resident = self.resident.lock();
+        if resident.len() == resident.capacity() {
+            resident.retain(|pages| pages.strong_count() > 0);
+            let live = resident.len();
+            resident.reserve(live);
+        }
+        resident.push_back(pages);
+    }
+
+    fn error(&self, cause: std::io::Error) -> Error {
+        Error::io(format_args!("spilling to {}", self.settings.folder.display()), cause)
+            .with_help("make room there, or choose another folder with --temp-dir")
+    }
+
+    fn call(&self, io: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
+        if self.failing_call.is_some_and(|failing| self.calls.fetch_add(1, Relaxed) == failing) {
+            return Err(self.error(std::io::Error::other("injected failure")));
+        }
+        io().map_err(|cause| self.error(cause))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Extent> {
+        let thread = std::thread::current().id();
+        let mut files = self.files.lock();
+        let index = match files.open.iter().position(|(owner, ..)| *owner == thread) {
+            Some(index) => index,
+            None => {
+                let file = tempfile::tempfile_in(&self.settings.folder).map_err(|cause| self.error(cause))?;
+                files.open.push((thread, Arc::new(file), 0));
+                files.open.len() - 1
+            }
+        };
+        let file = files.open[index].1.clone();
+        if let Some(free) = files.free.iter().rposition(|free| free.bytes == bytes && Arc::ptr_eq(&free.file, &file)) {
+            files.free_bytes -= bytes;
+            return Ok(files.free.swap_remove(free));
+        }
+        let end = &mut files.open[index].2;
+        *end += bytes;
+        Ok(Extent { file, offset: *end - bytes, bytes })
+    }
+
+    fn free(&self, extent: Extent) {
+        let mut files = self.files.lock();
+        // Under a cap, space that is no longer counted must really be free.
+        if files.free_bytes + extent.bytes <= KEPT_FREE_BYTES && self.settings.max_bytes == u64::MAX {
+            files.free_bytes += extent.bytes;
+            files.free.push(extent);
+        } else {
+            drop(files);
+            system::punch_hole(&extent.file, extent.offset, extent.bytes);
+        }
+    }
+}
+
+impl Reclaim for Disk {
+    fn reclaim(&self) -> Result<bool> {
+        loop {
+            let Some(pages) = self.resident.lock().pop_front() else { return Ok(false) };
+            if let Some(pages) = pages.upgrade()
+                && pages.lock().evict()?
+            {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// A private, growing range of bytes on disk.
+pub struct Region {
+    disk: Arc<Disk>,
+    /// Each extent, with the region's offset at its end.
+    extents: Vec<(u64, Extent)>,
+    len: u64,
+}
+
+impl Region {
+    pub fn new(space: &Workspace) -> Self {
+        Self { disk: space.disk.clone(), extents: Vec::new(), len: 0 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_at(self.len, bytes)
+    }
+
+    pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let (end, before) = (offset + bytes.len() as u64, self.len);
+        let written = self.grow_to(end).and_then(|()| {
+            self.for_each_part(offset, bytes.len(), |file, at, part| system::write_all_at(file, &bytes[part], at))
+        });
+        match written {
+            Ok(()) => drop(self.disk.written_bytes.fetch_add(bytes.len() as u64, Relaxed)),
+            // The pages may be another query's, which must find its region as it left it.
+            Err(_) => self.shrink_to(before),
+        }
+        written
+    }
+
+    pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.for_each_part(offset, bytes.len(), |file, at, part| system::read_exact_at(file, &mut bytes[part], at))
+    }
+
+    fn shrink_to(&mut self, len: u64) {
+        self.disk.settings.live_bytes.fetch_sub(self.len - len, Relaxed);
+        self.len = len;
+    }
+
+    fn grow_to(&mut self, len: u64) -> Result<()> {
+        let (settings, growth) = (&self.disk.settings, len.saturating_sub(self.len));
+        self.len += growth;
+        if settings.live_bytes.fetch_add(growth, Relaxed) + growth > settings.max_bytes {
+            let message = format!("the query needs more than the spill limit of {}", format_size(settings.max_bytes));
+            return Err(Error::new(ErrorKind::Budget, message).with_help("raise --max-spill or --memory"));
+        }
+        loop {
+            let capacity = self.extents.last().map_or(0, |(end, _)| *end);
+            if capacity >= len {
+                return Ok(());
+            }
+            let extent = self.disk.allocate(FIRST_EXTENT_BYTES << (self.extents.len() / EXTENTS_PER_DOUBLING))?;
+            self.extents.push((capacity + extent.bytes, extent));
+        }
+    }
+
+    fn for_each_part(
+        &self,
+        offset: u64,
+        len: usize,
+        mut io: impl FnMut(&File, u64, std::ops::Range<usize>) -> std::io::Result<()>,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < len {
+            let position = offset + done as u64;
+            let (end, extent) = &self.extents[self.extents.partition_point(|(end, _)| *end <= position)];
+            let part = (len - done).min((end - position) as usize);
+            self.disk.call(|| io(&extent.file, extent.offset + extent.bytes - (end - position), done..done + part))?;
+            done += part;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+        self.extents.drain(..).for_each(|(_, extent)| self.disk.free(extent));
+    }
+}

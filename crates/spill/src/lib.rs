@@ -1,0 +1,23 @@
+//! The one partitioned, spillable buffer that every blocking operator uses.
+//!
+//! Rows are packed into pages. A sealed page stays in memory until the pool runs short, and then
+//! any thread may write it to disk. Readers see no difference, so spilling is not a second algorithm.
+
+mod chain;
+mod disk;
+mod partition;
+mod scatter;
+mod shuffle;
+mod splitter;
+pub mod system;
+mod tape;
+mod workspace;
+
+pub use chain::{Chain, ChainCursor};
+pub use disk::Region;
+pub use partition::{Page, PageClaim, Partition, PartitionReader, Scan};
+pub use scatter::Scatter;
+pub use shuffle::{HashRouter, Router, Shuffle, ShuffleWriter, fan_out_for};
+pub use splitter::{Piece, Splitter};
+pub use tape::{Cursor, PagedArray, Tape, TapeWriter};
+pub use workspace::{Cancel, SpillSettings, Tuning, Workspace};

@@ -1,0 +1,179 @@
+//! Finished rows, in memory or on disk, which can be read any number of times.
+
+use std::sync::Arc;
+
+use cupful_column::{Batch, BatchBuilder, Buffer, Bytes, DataType, Result};
+
+
+use crate::chain::Claim;
+use crate::scatter::{Codec, HEADER_BYTES, stride};
+use crate::{Chain, ChainCursor, Workspace};
+
+/// What one writer contributed.
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub chain: Chain,
+    pub codec: Arc<Codec>,
+}
+
+/// The pages go when the last clone and the last reader do.
+#[derive(Clone)]
+pub struct Partition {
+    pub(crate) types: Arc<[DataType]>,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) rows: u64,
+    pub(crate) heap_bytes: u64,
+}
+
+impl Partition {
+    pub fn empty(types: &Arc<[DataType]>) -> Self {
+        Self { types: types.clone(), segments: Vec::new(), rows: 0, heap_bytes: 0 }
+    }
+
+    pub fn types(&self) -> &Arc<[DataType]> {
+        &self.types
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// An upper bound on the size of the rows as flat columns, plus `extra_row_bytes` for each.
+    pub fn flat_bytes(&self, extra_row_bytes: usize) -> u64 {
+        let row_bytes = extra_row_bytes + self.types.iter().map(|data_type| data_type.width()).sum::<usize>();
+        self.rows * row_bytes as u64 + self.heap_bytes
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.segments.extend(other.segments);
+        self.rows += other.rows;
+        self.heap_bytes += other.heap_bytes;
+    }
+
+    pub fn scan(&self, space: &Arc<Workspace>) -> Scan {
+        let cursors = self.segments.iter().map(|segment| (segment.chain.cursor(), segment.codec.clone())).collect();
+        Scan { space: space.clone(), batch_rows: space.batch_rows(self.types.iter().copied()), cursors }
+    }
+
+    pub fn reader(&self, space: &Arc<Workspace>) -> PartitionReader {
+        PartitionReader { scan: self.scan(space), page: None }
+    }
+
+    pub fn for_each_batch(&self, space: &Arc<Workspace>, mut visit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        let mut reader = self.reader(space);
+        while let Some(batch) = reader.next_batch()? {
+            visit(batch)?;
+        }
+        Ok(())
+    }
+
+    /// All the rows as one flat batch. The caller has checked that they fit.
+    pub fn load(&self, space: &Arc<Workspace>) -> Result<Batch> {
+        let mut builder = BatchBuilder::new(&space.pool, &self.types);
+        self.for_each_batch(space, |batch| {
+            if builder.rows() == 0 {
+                // The text is shared out between the columns as the first rows suggest.
+                let first: Vec<_> = batch.columns().iter().map(|column| column.heap_bytes() as u64).collect();
+                let total = first.iter().sum::<u64>().max(1);
+                let shares: Vec<_> = first.iter().map(|bytes| (self.heap_bytes * bytes / total) as usize).collect();
+                builder.reserve(self.rows as usize, &shares)?;
+            }
+            builder.append(&batch)
+        })?;
+        Ok(builder.finish())
+    }
+}
+
+/// Hands out a partition's pages in the order of their sequence marks.
+pub struct Scan {
+    space: Arc<Workspace>,
+    batch_rows: usize,
+    cursors: Vec<(ChainCursor, Arc<Codec>)>,
+}
+
+impl Scan {
+    /// Claims the next page. Loading it, which is the slow part, does not need the scan.
+    pub fn claim(&mut self) -> Result<Option<PageClaim>> {
+        self.space.cancel.check()?;
+        let mut first: Option<(u64, usize)> = None;
+        for (index, (cursor, _)) in self.cursors.iter_mut().enumerate() {
+            first = first.into_iter().chain(cursor.peek()?.map(|tag| (tag, index))).min();
+        }
+        let Some((cursor, codec)) = first.map(|(_, index)| &mut self.cursors[index]) else {
+            self.cursors.clear();
+            return Ok(None);
+        };
+        Ok(cursor.claim()?.map(|claim| PageClaim { claim, codec: codec.clone(), batch_rows: self.batch_rows }))
+    }
+}
+
+pub struct PageClaim {
+    claim: Claim,
+    codec: Arc<Codec>,
+    batch_rows: usize,
+}
+
+impl PageClaim {
+    pub fn load(self, space: &Workspace) -> Result<Page> {
+        let bytes = self.claim.load(space)?;
+        let [layout, rows]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[Chain::HEADER_BYTES..HEADER_BYTES]);
+        let (layout, rows) = (layout as usize, rows as usize);
+        // Even batches, so that the last of a page is not a sliver.
+        let batch_rows = rows.div_ceil(rows.div_ceil(self.batch_rows).max(1));
+        Ok(Page { tail_end: bytes.len(), bytes, codec: self.codec, layout, rows, next_row: 0, batch_rows })
+    }
+}
+
+pub struct Page {
+    bytes: Bytes,
+    codec: Arc<Codec>,
+    layout: usize,
+    rows: usize,
+    next_row: usize,
+    tail_end: usize,
+    batch_rows: usize,
+}
+
+impl Page {
+    pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
+        let rows = self.batch_rows.min(self.rows - self.next_row);
+        if rows == 0 {
+            return Ok(None);
+        }
+        let layout = &self.codec.layouts[self.layout];
+        let stride = stride(layout);
+        let packed = &self.bytes[HEADER_BYTES + self.next_row * stride..];
+        let mut words = Buffer::<u64>::scratch(&space.pool, rows * layout.words())?;
+        for (index, words) in words.chunks_exact_mut(rows).enumerate() {
+            let source = packed[index * 8..index * 8 + (rows - 1) * stride + 8].as_ptr();
+            for (row, word) in words.iter_mut().enumerate() {
+                // SAFETY: the slice above reaches to the end of the last row's word.
+                *word = unsafe { source.add(row * stride).cast::<u64>().read_unaligned() };
+            }
+        }
+        self.next_row += rows;
+        let columns = layout.unpack(&space.pool, (&words, rows), &self.codec.dictionaries, (&self.bytes, &mut self.tail_end))?;
+        Ok(Some(Batch::new(columns, rows)))
+    }
+}
+
+/// Reads a whole partition on one thread. The order is the same each time.
+pub struct PartitionReader {
+    scan: Scan,
+    page: Option<Page>,
+}
+
+impl PartitionReader {
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(page) = &mut self.page
+                && let Some(batch) = page.next_batch(&self.scan.space)?
+            {
+                return Ok(Some(batch));
+            }
+            self.page = None;
+            let Some(claim) = self.scan.claim()? else { return Ok(None) };
+            self.page = Some(claim.load(&self.scan.space)?);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! One thread's writer of rows into the pages of several partitions.
+//!
+//! A page is a header, then packed rows of one layout going up, a gap, and their long text coming
+//! down from the end. Rows are written as whole words, so the gap is never under one word.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cupful_column::key::{Layout, Packed, Packer, Purpose};
+use cupful_column::{Batch, Buffer, DataType, Dictionary, KIB, MIB, Result};
+
+use crate::partition::Segment;
+use crate::{Chain, Partition, Workspace};
+
+/// The chain's header, then the layout's number and the row count as two `u32`s.
+pub(crate) const HEADER_BYTES: usize = Chain::HEADER_BYTES + 8;
+const WORD_BYTES: usize = 8;
+/// Pages start small and grow, so that a small input over many partitions stays small.
+const FIRST_PAGE_BYTES: usize = 4 * KIB;
+const MAX_DICTIONARY_BYTES: usize = 2 * MIB;
+
+pub(crate) fn stride(layout: &Layout) -> usize {
+    layout.bits().div_ceil(8).max(1)
+}
+
+/// What is needed to read one writer's pages.
+pub(crate) struct Codec {
+    pub layouts: Vec<Arc<Layout>>,
+    pub dictionaries: Vec<Option<Arc<Dictionary>>>,
+    _lease: DictionaryLease,
+}
+
+struct DictionaryLease {
+    space: Arc<Workspace>,
+    bytes: usize,
+}
+
+impl DictionaryLease {
+    fn new(space: &Arc<Workspace>, wanted: usize) -> Self {
+        let take = |left: usize| Some(left - wanted.min(left));
+        let bytes = space.dictionary_bytes.fetch_update(Relaxed, Relaxed, take).map_or(0, |left| wanted.min(left));
+        Self { space: space.clone(), bytes }
+    }
+
+    fn shrink_to(&mut self, bytes: usize) {
+        let spare = self.bytes.saturating_sub(bytes);
+        self.space.dictionary_bytes.fetch_add(spare, Relaxed);
+        self.bytes -= spare;
+    }
+}
+
+impl Drop for DictionaryLease {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}
+
+/// The unwritten middle of an open page. Both ends are null when no page is open.
+#[derive(Clone, Copy)]
+struct Gap {
+    front: *mut u8,
+    back: *mut u8,
+}
+
+// SAFETY: a gap points into a page that the same `Scatter` owns.
+unsafe impl Send for Gap {}
+
+const CLOSED: Gap = Gap { front: std::ptr::null_mut(), back: std::ptr::null_mut() };
+
+struct Outlet {
+    page: Buffer<u8>,
+    next_page_bytes: usize,
+    chain: Option<Chain>,
+    rows: u64,
+    heap_bytes: u64,
+}
+
+pub struct Scatter {
+    space: Arc<Workspace>,
+    types: Arc<[DataType]>,
+    packer: Packer,
+    layouts: Vec<Arc<Layout>>,
+    coded_heap_bytes: usize,
+    gaps: Vec<Gap>,
+    outlets: Vec<Outlet>,
+    page_bytes: usize,
+    sequence: u64,
+    lease: DictionaryLease,
+}
+
+impl Scatter {
+    /// A writer to `fan_out` partitions, whose open pages stay within about `grant_bytes`.
+    pub fn new(space: &Arc<Workspace>, types: &Arc<[DataType]>, fan_out: usize, grant_bytes: usize) -> Self {
+        let share = grant_bytes / fan_out;
+        let rounded = 1 << share.max(1).ilog2();
+        let page_bytes = (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
+        let has_text = types.iter().any(|data_type| data_type.is_view());
+        let lease = DictionaryLease::new(space, if has_text { (grant_bytes / 4).min(MAX_DICTIONARY_BYTES) } else { 0 });
+        let next_page_bytes = if fan_out == 1 { page_bytes } else { page_bytes.min(FIRST_PAGE_BYTES) };
+        let outlet = |_| Outlet { page: Buffer::new(&space.pool), next_page_bytes, chain: None, rows: 0, heap_bytes: 0 };
+        Self {
+            space: space.clone(),
+            types: types.clone(),
+            packer: Packer::new(&space.pool, types, Purpose::Rows, lease.bytes),
+            layouts: Vec::new(),
+            coded_heap_bytes: 0,
+            gaps: vec![CLOSED; fan_out],
+            outlets: (0..fan_out).map(outlet).collect(),
+            page_bytes,
+            sequence: 0,
+            lease,
+        }
+    }
+
+    /// A writer to one partition, which keeps the order of its rows.
+    pub fn single(space: &Arc<Workspace>, types: &Arc<[DataType]>) -> Self {
+        Self::new(space, types, 1, 2 * MIB)
+    }
+
+    /// Marks the rows that follow. Scans merge the pages of several writers in order of this mark.
+    pub fn set_sequence(&mut self, sequence: u64) -> Result<()> {
+        if sequence != self.sequence {
+            self.seal_all()?;
+            self.sequence = sequence;
+        }
+        Ok(())
+    }
+
+    /// Appends the rows to the first partition.
+    pub fn append(&mut self, batch: &Batch) -> Result<()> {
+        self.push(batch, &Buffer::zeroed(&self.space.pool, batch.rows())?)
+    }
+
+    /// Appends each row to the partition that `targets` names.
+    pub fn push(&mut self, batch: &Batch, targets: &[u32]) -> Result<()> {
+        if batch.rows() == 0 {
+            return Ok(());
+        }
+        let packed = loop {
+            if let Some(packed) = self.packer.try_pack(batch.columns(), batch.rows())? {
+                break packed;
+            }
+        };
+        let layout = self.packer.layout().clone();
+        if !self.layouts.last().is_some_and(|last| Arc::ptr_eq(last, &layout)) {
+            self.seal_all()?;
+            self.layouts.push(layout.clone());
+        }
+        self.coded_heap_bytes = self.packer.coded_heap_bytes();
+        assert_eq!(packed.words.len(), layout.words() * targets.len());
+        let stride = stride(&layout);
+        match (layout.words(), packed.tails.is_empty()) {
+            (1, true) => self.write_rows::<false>(&packed, targets, 1, stride),
+            (2, true) => self.write_rows::<false>(&packed, targets, 2, stride),
+            (3, true) => self.write_rows::<false>(&packed, targets, 3, stride),
+            (words, true) => self.write_rows::<false>(&packed, targets, words, stride),
+            (words, false) => self.write_rows::<true>(&packed, targets, words, stride),
+        }
+    }
+
+    #[inline(always)]
+    fn write_rows<const TAILS: bool>(&mut self, packed: &Packed, targets: &[u32], words: usize, stride: usize) -> Result<()> {
+        let (source, rows) = (packed.words.as_ptr(), targets.len());
+        let tails: Vec<_> = packed.tails.iter().map(|array| (array.values::<cupful_column::View>(), &array.heap()[..])).collect();
+        for (row, &target) in targets.iter().enumerate() {
+            let tail_bytes: usize = if TAILS { tails.iter().map(|(views, _)| views[row].len()).sum() } else { 0 };
+            let needed = stride + WORD_BYTES + tail_bytes;
+            let mut gap = self.gaps[target as usize];
+            if gap.back.addr() - gap.front.addr() < needed {
+                gap = self.turn_page(target as usize, needed)?;
+            }
+            // SAFETY: the gap has room for the tails, and for `stride + 8` bytes, which is at
+            // least `words` words. `push` checked that `source` holds `words * rows` words.
+            unsafe {
+                for word in 0..words {
+                    gap.front.cast::<u64>().add(word).write_unaligned(source.add(word * rows + row).read());
+                }
+                gap.front = gap.front.add(stride);
+                if TAILS {
+                    for (views, heap) in &tails {
+                        let bytes = views[row].bytes(heap);
+                        gap.back = gap.back.sub(bytes.len());
+                        gap.back.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                    }
+                }
+            }
+            self.gaps[target as usize] = gap;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn turn_page(&mut self, target: usize, needed: usize) -> Result<Gap> {
+        self.seal(target)?;
+        let outlet = &mut self.outlets[target];
+        let bytes = outlet.next_page_bytes.max(HEADER_BYTES + needed);
+        outlet.next_page_bytes = (outlet.next_page_bytes * 4).min(self.page_bytes);
+        if bytes > self.page_bytes {
+            // An outsize page would stay open for as long as its partition gets no other row.
+            for other in 0..self.outlets.len() {
+                if self.outlets[other].page.len() > self.page_bytes {
+                    self.seal(other)?;
+                }
+            }
+        }
+        let page = &mut self.outlets[target].page;
+        *page = Buffer::scratch(&self.space.pool, bytes)?;
+        let range = page[HEADER_BYTES..].as_mut_ptr_range();
+        Ok(Gap { front: range.start, back: range.end })
+    }
+
+    fn seal(&mut self, target: usize) -> Result<()> {
+        let (gap, outlet) = (std::mem::replace(&mut self.gaps[target], CLOSED), &mut self.outlets[target]);
+        let Some(layout) = self.layouts.last().filter(|_| !gap.front.is_null()) else { return Ok(()) };
+        let mut page = outlet.page.take();
+        let (front, back) = (gap.front.addr() - page.as_ptr().addr(), gap.back.addr() - page.as_ptr().addr());
+        let (rows, tail_bytes) = ((front - HEADER_BYTES) / stride(layout), page.len() - back);
+        // A nearly full page keeps its size, which keeps writes aligned with the disk's blocks.
+        if back - front > page.len() / 32 {
+            page.copy_within(back.., front + WORD_BYTES);
+            page.truncate(front + WORD_BYTES + tail_bytes);
+        }
+        let header = [self.layouts.len() as u32 - 1, rows as u32];
+        page[Chain::HEADER_BYTES..HEADER_BYTES].copy_from_slice(bytemuck::bytes_of(&header));
+        outlet.rows += rows as u64;
+        outlet.heap_bytes += (tail_bytes + rows * self.coded_heap_bytes) as u64;
+        outlet.chain.get_or_insert_with(|| Chain::new(&self.space)).push(&self.space, page, self.sequence)
+    }
+
+    fn seal_all(&mut self) -> Result<()> {
+        (0..self.outlets.len()).try_for_each(|target| self.seal(target))
+    }
+
+    pub fn finish(mut self) -> Result<Vec<Partition>> {
+        self.seal_all()?;
+        let Self { packer, layouts, mut lease, types, outlets, .. } = self;
+        let dictionaries = packer.into_dictionaries();
+        lease.shrink_to(dictionaries.iter().flatten().map(|dictionary| dictionary.values().allocated_bytes() * 3 / 2).sum());
+        let codec = Arc::new(Codec { layouts, dictionaries, _lease: lease });
+        let partition = |outlet: Outlet| {
+            let segments = outlet.chain.map(|chain| Segment { chain, codec: codec.clone() }).into_iter().collect();
+            Partition { types: types.clone(), segments, rows: outlet.rows, heap_bytes: outlet.heap_bytes }
+        };
+        Ok(outlets.into_iter().map(partition).collect())
+    }
+
+    pub fn finish_single(self) -> Result<Partition> {
+        Ok(self.finish()?.swap_remove(0))
+    }
+}

@@ -1,0 +1,180 @@
+//! Partitions rows from many threads.
+//!
+//! A small input is left as one partition. Past a threshold a router is chosen, and every row,
+//! those already written too, goes where it says.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cupful_column::hash::{hash_rows, mix};
+use cupful_column::{Batch, Buffer, DataType, KIB, Result};
+use parking_lot::Mutex;
+
+use crate::{Partition, Scatter, Workspace};
+
+/// Fan-out is lowered before pages get smaller than this.
+const LEAST_GOOD_PAGE_BYTES: usize = 16 * KIB;
+
+/// How many partitions one writer can feed with `grant_bytes`: a power of two.
+pub fn fan_out_for(space: &Workspace, grant_bytes: usize) -> usize {
+    (1 << (grant_bytes / LEAST_GOOD_PAGE_BYTES).max(4).ilog2()).min(space.tuning.max_fan_out)
+}
+
+pub trait Router: Send + Sync {
+    fn fan_out(&self) -> usize;
+    /// The partition of each row.
+    fn route(&self, space: &Workspace, batch: &Batch) -> Result<Buffer<u32>>;
+}
+
+/// Routes by the hash of some columns. Each level draws on fresh bits.
+#[derive(Clone)]
+pub struct HashRouter {
+    pub keys: Vec<usize>,
+    pub level: u32,
+    pub fan_out: usize,
+}
+
+impl Router for HashRouter {
+    fn fan_out(&self) -> usize {
+        self.fan_out
+    }
+
+    fn route(&self, space: &Workspace, batch: &Batch) -> Result<Buffer<u32>> {
+        let pool = &space.pool;
+        let keys = self.keys.iter().map(|&key| batch.column(key).canonical(pool)).collect::<Result<Vec<_>>>()?;
+        let (multiplier, mask) = (mix(u64::from(self.level) + 1) | 1, space.tuning.hash_mask);
+        let target = |hash: &u64| ((((hash & mask).wrapping_mul(multiplier) >> 32) * self.fan_out as u64) >> 32) as u32;
+        Buffer::collect(pool, hash_rows(pool, &keys, batch.rows())?.iter().map(target))
+    }
+}
+
+/// Chooses a router, given some of the rows and the fan-out that memory allows.
+type ChooseRouter = dyn Fn(&Partition, usize) -> Result<Arc<dyn Router>> + Send + Sync;
+
+pub struct Shuffle {
+    space: Arc<Workspace>,
+    types: Arc<[DataType]>,
+    choose_router: Box<ChooseRouter>,
+    threshold_bytes: usize,
+    unrouted_bytes: AtomicUsize,
+    router: Mutex<Option<Arc<dyn Router>>>,
+    finished: Mutex<Finished>,
+}
+
+struct Finished {
+    unrouted: Partition,
+    routed: Vec<Partition>,
+    grant_bytes: usize,
+}
+
+impl Shuffle {
+    /// Keeps one partition until its rows pass `threshold_bytes`, counted as flat columns.
+    pub fn new(
+        space: &Arc<Workspace>,
+        types: Arc<[DataType]>,
+        threshold_bytes: usize,
+        choose_router: impl Fn(&Partition, usize) -> Result<Arc<dyn Router>> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            space: space.clone(),
+            finished: Mutex::new(Finished { unrouted: Partition::empty(&types), routed: Vec::new(), grant_bytes: 0 }),
+            types,
+            choose_router: Box::new(choose_router),
+            threshold_bytes,
+            unrouted_bytes: AtomicUsize::new(0),
+            router: Mutex::new(None),
+        })
+    }
+
+    /// Like [`Self::new`], by the hash of `keys`.
+    pub fn hashed(space: &Arc<Workspace>, types: Arc<[DataType]>, threshold_bytes: usize, keys: Vec<usize>) -> Arc<Self> {
+        Self::new(space, types, threshold_bytes, move |_, fan_out| Ok(Arc::new(HashRouter { keys: keys.clone(), level: 0, fan_out })))
+    }
+
+    /// Routes from the first row.
+    pub fn routed(space: &Arc<Workspace>, types: Arc<[DataType]>, router: Arc<dyn Router>) -> Arc<Self> {
+        let chosen = router.clone();
+        let shuffle = Self::new(space, types, 0, move |_, _| Ok(chosen.clone()));
+        *shuffle.router.lock() = Some(router);
+        shuffle
+    }
+
+    pub fn writer(self: &Arc<Self>, grant_bytes: usize) -> ShuffleWriter {
+        ShuffleWriter { shuffle: self.clone(), grant_bytes, router: None, scatter: None }
+    }
+
+    /// Routes the rows of `input` on this thread.
+    pub fn split(space: &Arc<Workspace>, input: &Partition, router: Arc<dyn Router>, grant_bytes: usize) -> Result<Vec<Partition>> {
+        let shuffle = Self::routed(space, input.types().clone(), router);
+        shuffle.write_partition(input, grant_bytes)?;
+        shuffle.finish()
+    }
+
+    fn write_partition(self: &Arc<Self>, input: &Partition, grant_bytes: usize) -> Result<()> {
+        let mut writer = self.writer(grant_bytes);
+        input.for_each_batch(&self.space, |batch| writer.push(&batch))?;
+        writer.finish()
+    }
+
+    /// The partitions, once all writers have finished: one, or as many as the router has.
+    pub fn finish(self: &Arc<Self>) -> Result<Vec<Partition>> {
+        let mut finished = self.finished.lock();
+        let (unrouted, grant_bytes) = (std::mem::replace(&mut finished.unrouted, Partition::empty(&self.types)), finished.grant_bytes);
+        drop(finished);
+        let Some(router) = self.router.lock().clone() else { return Ok(vec![unrouted]) };
+        self.write_partition(&unrouted, grant_bytes)?;
+        let mut partitions = std::mem::take(&mut self.finished.lock().routed);
+        partitions.resize(router.fan_out(), Partition::empty(&self.types));
+        Ok(partitions)
+    }
+}
+
+pub struct ShuffleWriter {
+    shuffle: Arc<Shuffle>,
+    grant_bytes: usize,
+    router: Option<Arc<dyn Router>>,
+    scatter: Option<Scatter>,
+}
+
+impl ShuffleWriter {
+    pub fn push(&mut self, batch: &Batch) -> Result<()> {
+        let Shuffle { space, types, threshold_bytes, unrouted_bytes, .. } = &*self.shuffle;
+        if let Some((router, scatter)) = self.router.as_ref().zip(self.scatter.as_mut()) {
+            return scatter.push(batch, &router.route(space, batch)?);
+        }
+        if *threshold_bytes == 0 && self.shuffle.router.lock().is_some() {
+            self.start_routing()?;
+            return self.push(batch);
+        }
+        self.scatter.get_or_insert_with(|| Scatter::single(space, types)).append(batch)?;
+        let bytes = batch.flat_bytes().max(batch.rows());
+        if unrouted_bytes.fetch_add(bytes, Relaxed) + bytes > *threshold_bytes { self.start_routing() } else { Ok(()) }
+    }
+
+    fn start_routing(&mut self) -> Result<()> {
+        let shuffle = self.shuffle.clone();
+        let Shuffle { space, types, .. } = &*shuffle;
+        let so_far = self.scatter.take().map_or_else(|| Ok(Partition::empty(types)), Scatter::finish_single)?;
+        let router = match &mut *shuffle.router.lock() {
+            Some(router) => router.clone(),
+            unset => unset.insert((shuffle.choose_router)(&so_far, fan_out_for(space, self.grant_bytes))?).clone(),
+        };
+        self.scatter = Some(Scatter::new(space, types, router.fan_out(), self.grant_bytes));
+        self.router = Some(router);
+        so_far.for_each_batch(space, |batch| self.push(&batch))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Some(scatter) = self.scatter else { return Ok(()) };
+        let partitions = scatter.finish()?;
+        let mut finished = self.shuffle.finished.lock();
+        finished.grant_bytes = self.grant_bytes;
+        if self.router.is_none() {
+            partitions.into_iter().for_each(|partition| finished.unrouted.absorb(partition));
+        } else {
+            finished.routed.resize(partitions.len(), Partition::empty(&self.shuffle.types));
+            finished.routed.iter_mut().zip(partitions).for_each(|(all, partition)| all.absorb(partition));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! What one query's operators share: the pool, the spill files, and the signal to stop.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use cupful_column::key::KeyTable;
+use cupful_column::{DataType, Error, ErrorKind, KIB, Pool, Result};
+
+use crate::disk::Disk;
+
+/// Sizes that users never set. Tests shrink them, so that small inputs take the paths of huge ones.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub batch_rows: usize,
+    pub batch_bytes: usize,
+    pub page_bytes: usize,
+    pub max_fan_out: usize,
+    /// An operator plans to hold no more than this, whatever it is granted.
+    pub max_hold_bytes: usize,
+    /// ANDed with every hash. Zero makes them all collide.
+    pub hash_mask: u64,
+    /// Writes every sealed page to disk at once.
+    pub always_spill: bool,
+    /// Fails the spill read or write with this number, counting from zero.
+    pub failing_spill_call: Option<u64>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            batch_rows: 4096,
+            batch_bytes: 256 * KIB,
+            page_bytes: 64 * KIB,
+            max_fan_out: 256,
+            max_hold_bytes: usize::MAX,
+            hash_mask: u64::MAX,
+            always_spill: false,
+            failing_spill_call: None,
+        }
+    }
+}
+
+impl Tuning {
+    /// Makes a few hundred rows spill through several levels.
+    pub fn tiny() -> Self {
+        Self { batch_rows: 7, page_bytes: 256, max_fan_out: 4, max_hold_bytes: 2 * KIB, always_spill: true, ..Self::default() }
+    }
+}
+
+/// Where a session spills, and how much it may.
+#[derive(Clone, Debug)]
+pub struct SpillSettings {
+    pub folder: PathBuf,
+    pub max_bytes: u64,
+    /// What all queries that share these settings have on disk now.
+    pub live_bytes: Arc<AtomicU64>,
+}
+
+impl Default for SpillSettings {
+    fn default() -> Self {
+        Self { folder: crate::system::default_spill_folder(), max_bytes: u64::MAX, live_bytes: Arc::default() }
+    }
+}
+
+/// Stops a query from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn cancel(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Relaxed) { Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")) } else { Ok(()) }
+    }
+}
+
+pub struct Workspace {
+    pub pool: Pool,
+    pub tuning: Tuning,
+    pub cancel: Cancel,
+    pub(crate) disk: Arc<Disk>,
+    /// Dictionaries of spilled text cannot be evicted, so all of them share this allowance.
+    pub(crate) dictionary_bytes: AtomicUsize,
+}
+
+impl Workspace {
+    pub fn new(pool: Pool, tuning: Tuning, settings: SpillSettings, cancel: Cancel) -> Arc<Self> {
+        let disk = Disk::new(&pool, settings, tuning.failing_spill_call);
+        let dictionary_bytes = AtomicUsize::new(pool.limit_bytes() / 8);
+        Arc::new(Self { pool, tuning, cancel, disk, dictionary_bytes })
+    }
+
+    /// Everything written to spill files so far.
+    pub fn spilled_bytes(&self) -> u64 {
+        self.disk.written_bytes()
+    }
+
+    /// How much an operator should hold, given that it could hold `bytes`.
+    pub fn hold(&self, bytes: usize) -> usize {
+        bytes.min(self.tuning.max_hold_bytes)
+    }
+
+    /// How many rows of these types make a batch, long text aside.
+    pub fn batch_rows(&self, types: impl IntoIterator<Item = DataType>) -> usize {
+        let row_bytes: usize = types.into_iter().map(DataType::width).sum();
+        (self.tuning.batch_bytes / row_bytes.max(1)).clamp(1, self.tuning.batch_rows)
+    }
+
+    pub fn key_table(&self, types: &[DataType]) -> KeyTable {
+        KeyTable::new(&self.pool, types, self.tuning.hash_mask)
+    }
+}
