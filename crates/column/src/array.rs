@@ -54,12 +54,23 @@ impl Array {
     }
 
     /// `longest` must be at least the length of every view.
-    pub fn from_parts(data_type: DataType, values: Bytes, validity: Option<Bitmap>, heap: Bytes, longest: usize) -> Self {
+    pub fn from_parts(
+        data_type: DataType,
+        values: Bytes,
+        validity: Option<Bitmap>,
+        heap: Bytes,
+        longest: usize,
+    ) -> Self {
         let heap = if longest > View::MAX_INLINE { heap } else { Bytes::default() };
         Self { data_type, len: values.len() / data_type.width(), values, validity, heap, longest }
     }
 
-    pub fn from_views(data_type: DataType, views: Buffer<View>, validity: Option<Bitmap>, heap: Bytes) -> Self {
+    pub fn from_views(
+        data_type: DataType,
+        views: Buffer<View>,
+        validity: Option<Bitmap>,
+        heap: Bytes,
+    ) -> Self {
         let longest = views.iter().map(View::len).max().unwrap_or(0);
         Self::from_parts(data_type, views.freeze(), validity, heap, longest)
     }
@@ -114,7 +125,14 @@ impl Array {
     #[inline]
     pub fn cells(&self) -> Cells<'_> {
         let Self { data_type, len, longest, .. } = *self;
-        Cells { data_type, len, values: &self.values, validity: self.validity(), heap: &self.heap, longest }
+        Cells {
+            data_type,
+            len,
+            values: &self.values,
+            validity: self.validity(),
+            heap: &self.heap,
+            longest,
+        }
     }
 
     pub fn with_validity(self, validity: Option<Bitmap>) -> Self {
@@ -143,7 +161,8 @@ impl Array {
 
     /// Gathers rows. Long text is shared, not copied.
     pub fn take(&self, pool: &Pool, rows: &[u32]) -> Result<Self> {
-        let values = with_width!(self.data_type, T => gather(pool, self.values::<T>(), rows)?.freeze());
+        let values =
+            with_width!(self.data_type, T => gather(pool, self.values::<T>(), rows)?.freeze());
         let validity = match self.validity() {
             Validity(None) => None,
             valid => Bitmap::from_fn(pool, rows.len(), |index| valid.get(rows[index] as usize))?,
@@ -159,7 +178,8 @@ impl Array {
         if self.is_empty() {
             return Self::nulls(pool, self.data_type, rows.len());
         }
-        let clamped = Buffer::collect(pool, rows.iter().map(|&row| if row == NO_ROW { 0 } else { row }))?;
+        let clamped =
+            Buffer::collect(pool, rows.iter().map(|&row| if row == NO_ROW { 0 } else { row }))?;
         let taken = self.take(pool, &clamped)?;
         let validity = Bitmap::both(pool, taken.bitmap(), Some(&found))?;
         Ok(taken.with_validity(validity))

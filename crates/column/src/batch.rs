@@ -23,7 +23,9 @@ impl Batch {
     pub fn from_rows(pool: &Pool, types: &[DataType], rows: &[Vec<Value>]) -> Result<Self> {
         let mut builder = BatchBuilder::new(pool, types);
         for row in rows {
-            row.iter().zip(&mut builder.columns).try_for_each(|(value, column)| value.push_to(column))?;
+            row.iter()
+                .zip(&mut builder.columns)
+                .try_for_each(|(value, column)| value.push_to(column))?;
         }
         builder.rows = rows.len();
         Ok(builder.finish())
@@ -92,14 +94,16 @@ impl Batch {
 
     /// The bytes that a flat copy would take.
     pub fn flat_bytes(&self) -> usize {
-        self.rows * self.fixed_row_bytes() + self.columns.iter().map(Vector::heap_bytes).sum::<usize>()
+        self.rows * self.fixed_row_bytes()
+            + self.columns.iter().map(Vector::heap_bytes).sum::<usize>()
     }
 
     /// How many rows from `start` a flat copy of `max_bytes` holds. At least one, if any are left.
     pub fn rows_within(&self, start: usize, max_bytes: usize) -> usize {
         let left = self.rows - start;
         let fixed_bytes = self.fixed_row_bytes();
-        let long = || self.columns.iter().filter(|column| column.base().longest() > View::MAX_INLINE);
+        let long =
+            || self.columns.iter().filter(|column| column.base().longest() > View::MAX_INLINE);
         let longest: usize = long().map(|column| column.base().longest()).sum();
         if longest == 0 || left * (fixed_bytes + longest) <= max_bytes {
             return left.min((max_bytes / fixed_bytes.max(1)).max(1));
@@ -123,7 +127,10 @@ pub struct BatchBuilder {
 
 impl BatchBuilder {
     pub fn new(pool: &Pool, types: &[DataType]) -> Self {
-        Self { columns: types.iter().map(|&data_type| Builder::new(pool, data_type)).collect(), rows: 0 }
+        Self {
+            columns: types.iter().map(|&data_type| Builder::new(pool, data_type)).collect(),
+            rows: 0,
+        }
     }
 
     pub fn rows(&self) -> usize {
@@ -136,16 +143,25 @@ impl BatchBuilder {
 
     /// Makes room for `rows` rows, with so many bytes of long text in each column.
     pub fn reserve(&mut self, rows: usize, heap_bytes: &[usize]) -> Result<()> {
-        self.columns.iter_mut().zip(heap_bytes).try_for_each(|(column, &bytes)| column.reserve(rows, bytes))
+        self.columns
+            .iter_mut()
+            .zip(heap_bytes)
+            .try_for_each(|(column, &bytes)| column.reserve(rows, bytes))
     }
 
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
         self.rows += batch.rows;
-        self.columns.iter_mut().zip(&batch.columns).try_for_each(|(column, vector)| column.append(vector))
+        self.columns
+            .iter_mut()
+            .zip(&batch.columns)
+            .try_for_each(|(column, vector)| column.append(vector))
     }
 
     /// Takes the rows out as flat columns, leaving the builder empty.
     pub fn finish(&mut self) -> Batch {
-        Batch::from_arrays(self.columns.iter_mut().map(Builder::finish), std::mem::take(&mut self.rows))
+        Batch::from_arrays(
+            self.columns.iter_mut().map(Builder::finish),
+            std::mem::take(&mut self.rows),
+        )
     }
 }

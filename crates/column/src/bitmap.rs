@@ -12,12 +12,17 @@ impl Bitmap {
 
     /// The bits of `is_valid` for each row, or `None` if all rows are valid.
     #[inline(always)]
-    pub fn from_fn(pool: &Pool, rows: usize, mut is_valid: impl FnMut(usize) -> bool) -> Result<Option<Self>> {
+    pub fn from_fn(
+        pool: &Pool,
+        rows: usize,
+        mut is_valid: impl FnMut(usize) -> bool,
+    ) -> Result<Option<Self>> {
         let mut words = Buffer::scratch(pool, rows.div_ceil(64))?;
         let mut valid = 0;
         for (index, word) in words.iter_mut().enumerate() {
             let first = index * 64;
-            *word = (0..(rows - first).min(64)).fold(0, |bits, bit| bits | u64::from(is_valid(first + bit)) << bit);
+            *word = (0..(rows - first).min(64))
+                .fold(0, |bits, bit| bits | u64::from(is_valid(first + bit)) << bit);
             valid += word.count_ones() as usize;
         }
         Ok((valid < rows).then(|| Self::from_words(words)))

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::{Array, Bitmap, Buffer, Cells, DataType, Error, Pool, Result, Validity, Vector, View, with_width};
+use crate::{
+    Array, Bitmap, Buffer, Cells, DataType, Error, Pool, Result, Validity, Vector, View, with_width,
+};
 
 pub struct Builder {
     data_type: DataType,
@@ -61,9 +63,16 @@ impl Builder {
         (self.len, self.longest) = (0, 0);
     }
 
+    pub fn copy_range(&self, rows: Range<usize>) -> Result<Array> {
+        let mut copy = Self::new(self.values.pool(), self.data_type);
+        copy.append_range(self.cells(), rows)?;
+        Ok(copy.finish())
+    }
+
     /// Takes the rows out, leaving the builder empty.
     pub fn finish(&mut self) -> Array {
-        let validity = (!self.validity.is_empty()).then(|| Bitmap::from_words(self.validity.take()));
+        let validity =
+            (!self.validity.is_empty()).then(|| Bitmap::from_words(self.validity.take()));
         let (values, heap) = (self.values.take().freeze(), self.heap.take().freeze());
         let array = Array::from_parts(self.data_type, values, validity, heap, self.longest);
         self.clear();
@@ -148,7 +157,8 @@ impl Builder {
         if !self.data_type.is_view() {
             with_width!(self.data_type, T => self.values_mut::<T>()[row] = from.typed()[from_row]);
         } else {
-            self.values_mut()[row] = if valid { self.store(from.bytes_at(from_row))? } else { View::default() };
+            self.values_mut()[row] =
+                if valid { self.store(from.bytes_at(from_row))? } else { View::default() };
         }
         if !valid || !self.validity.is_empty() {
             let word = &mut self.validity_mut()?[row / 64];
@@ -164,7 +174,9 @@ impl Builder {
     pub fn append(&mut self, vector: &Vector) -> Result<()> {
         match vector {
             Vector::Flat(array) => self.append_range(array.cells(), 0..array.len()),
-            Vector::Dictionary(dictionary, codes) => self.append_rows(dictionary.values().cells(), codes.typed()),
+            Vector::Dictionary(dictionary, codes) => {
+                self.append_rows(dictionary.values().cells(), codes.typed())
+            }
             Vector::Constant(..) => self.append(&Vector::Flat(vector.flatten(self.values.pool())?)),
         }
     }
@@ -185,12 +197,20 @@ impl Builder {
     }
 
     /// Brings over the nulls and the long text of the last `rows` rows, which came from `from`.
-    fn adopt(&mut self, from: Cells<'_>, rows: usize, source_row: impl Fn(usize) -> usize) -> Result<()> {
+    fn adopt(
+        &mut self,
+        from: Cells<'_>,
+        rows: usize,
+        source_row: impl Fn(usize) -> usize,
+    ) -> Result<()> {
         let start = self.len - rows;
-        if !from.validity.all_valid() && (0..rows).any(|index| !from.validity.get(source_row(index))) {
+        if !from.validity.all_valid()
+            && (0..rows).any(|index| !from.validity.get(source_row(index)))
+        {
             let words = self.validity_mut()?;
             for (index, row) in (start..start + rows).enumerate() {
-                words[row / 64] &= !(u64::from(!from.validity.get(source_row(index))) << (row % 64));
+                words[row / 64] &=
+                    !(u64::from(!from.validity.get(source_row(index))) << (row % 64));
             }
         }
         if from.longest <= View::MAX_INLINE {
@@ -216,5 +236,9 @@ impl Builder {
 
 /// Views hold 32-bit offsets, and Arrow reads them as signed.
 fn check_heap_size(bytes: usize) -> Result<()> {
-    if bytes > i32::MAX as usize { Err(Error::data("a text value or vector is over 2 GiB")) } else { Ok(()) }
+    if bytes > i32::MAX as usize {
+        Err(Error::data("a text value or vector is over 2 GiB"))
+    } else {
+        Ok(())
+    }
 }

@@ -32,7 +32,8 @@ impl Civil {
         let months_from_march = (5 * day_of_year + 2) / 153;
         let next_year = months_from_march >= 10;
         Self {
-            year: century as i64 * 100 + i64::from(year_of_century) + i64::from(next_year) - SHIFT_YEARS,
+            year: century as i64 * 100 + i64::from(year_of_century) + i64::from(next_year)
+                - SHIFT_YEARS,
             month: if next_year { months_from_march - 9 } else { months_from_march + 3 },
             day: day_of_year - (153 * months_from_march + 2) / 5 + 1,
         }
@@ -41,7 +42,9 @@ impl Civil {
     /// `None` unless the day exists, in a year that a date can hold.
     #[inline]
     pub fn new(year: i64, month: u32, day: u32) -> Option<Self> {
-        let exists = (1..=12).contains(&month) && day >= 1 && (day <= 28 || day <= days_in_month(year, month));
+        let exists = (1..=12).contains(&month)
+            && day >= 1
+            && (day <= 28 || day <= days_in_month(year, month));
         (exists && year.unsigned_abs() < 5_800_000).then_some(Self { year, month, day })
     }
 
@@ -51,7 +54,8 @@ impl Civil {
         let year = (self.year - i64::from(early) + SHIFT_YEARS) as u64;
         let months_from_march = if early { self.month + 9 } else { self.month - 3 };
         let day_of_year = (153 * months_from_march + 2) / 5 + self.day - 1;
-        (year * 365 + year / 4 - year / 100 + year / 400) as i64 + i64::from(day_of_year) - SHIFT_DAYS
+        (year * 365 + year / 4 - year / 100 + year / 400) as i64 + i64::from(day_of_year)
+            - SHIFT_DAYS
     }
 
     /// The same day so many months on, or the last day of that month if it is shorter.
@@ -99,7 +103,10 @@ mod tests {
             let civil = Civil::new(date.year().into(), date.month(), date.day()).unwrap();
             assert_eq!(Civil::from_days(days.into()), civil);
             assert_eq!(civil.days(), i64::from(days));
-            assert_eq!(days_since_monday(days.into()), i64::from(date.weekday().num_days_from_monday()));
+            assert_eq!(
+                days_since_monday(days.into()),
+                i64::from(date.weekday().num_days_from_monday())
+            );
         }
     }
 }

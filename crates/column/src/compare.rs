@@ -26,16 +26,23 @@ pub fn mark_different(left: Cells<'_>, right: Cells<'_>, right_rows: &[u32], dif
         let right_values = right.typed::<T>();
         let rows = left.typed::<T>().iter().zip(right_rows).zip(differs);
         if left.validity.all_valid() && right.validity.all_valid() {
-            rows.for_each(|((value, &other), differs)| *differs |= u8::from(!same(value, &right_values[other as usize])));
+            rows.for_each(|((value, &other), differs)| {
+                *differs |= u8::from(!same(value, &right_values[other as usize]))
+            });
         } else {
             for (row, ((value, &other), differs)) in rows.enumerate() {
-                let (valid, other_valid) = (left.validity.get(row), right.validity.get(other as usize));
-                *differs |= u8::from((valid != other_valid) | (valid & !same(value, &right_values[other as usize])));
+                let (valid, other_valid) =
+                    (left.validity.get(row), right.validity.get(other as usize));
+                *differs |= u8::from(
+                    (valid != other_valid) | (valid & !same(value, &right_values[other as usize])),
+                );
             }
         }
     }
     if left.longest > View::MAX_INLINE {
-        mark((left, right), right_rows, differs, |view: &View, other| view.equals(left.heap, other, right.heap));
+        mark((left, right), right_rows, differs, |view: &View, other| {
+            view.equals(left.heap, other, right.heap)
+        });
     } else {
         with_width!(left.data_type, T => mark((left, right), right_rows, differs, T::eq));
     }

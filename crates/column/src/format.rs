@@ -18,9 +18,13 @@ pub fn formatter(data_type: DataType) -> Formatter {
         DataType::Decimal { .. } if data_type.width() == 8 => {
             |cells, row, out| decimal(cells.typed::<i64>()[row], cells.data_type.scale(), out)
         }
-        DataType::Decimal { .. } => |cells, row, out| decimal(cells.typed::<i128>()[row], cells.data_type.scale(), out),
+        DataType::Decimal { .. } => {
+            |cells, row, out| decimal(cells.typed::<i128>()[row], cells.data_type.scale(), out)
+        }
         DataType::Date => |cells, row, out| date(cells.typed::<i32>()[row].into(), out),
-        DataType::Time => |cells, row, out| clock(cells.typed::<u64>()[row], MICROS_PER_SECOND as u64, out),
+        DataType::Time => {
+            |cells, row, out| clock(cells.typed::<u64>()[row], MICROS_PER_SECOND as u64, out)
+        }
         DataType::Interval => |cells, row, out| interval(cells.typed()[row], out),
         DataType::Timestamp { .. } => |cells, row, out| {
             if let DataType::Timestamp { unit, zoned } = cells.data_type {
@@ -52,7 +56,9 @@ fn float<T: zmij::Float + Into<f64> + std::fmt::LowerExp + Copy>(value: T, out: 
         out.extend_from_slice(b"nan");
     } else {
         let scientific = format!("{value:e}");
-        let parts = scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse().ok()?)));
+        let parts = scientific
+            .split_once('e')
+            .and_then(|(digits, exponent)| Some((digits, exponent.parse().ok()?)));
         // Writing to a `Vec` cannot fail.
         let _ = match parts {
             Some((_, -4..16)) => write!(out, "{:?}", scientific.parse().unwrap_or(wide)),
@@ -85,7 +91,8 @@ fn date(days: i64, out: &mut Vec<u8>) {
     if year > 9999 {
         integer(year / 10_000, out);
     }
-    let ([a, b], [c, d], [e, f], [g, h]) = (pair(year / 100), pair(year), pair(civil.month.into()), pair(civil.day.into()));
+    let ([a, b], [c, d], [e, f], [g, h]) =
+        (pair(year / 100), pair(year), pair(civil.month.into()), pair(civil.day.into()));
     out.extend_from_slice(&[a, b, c, d, b'-', e, f, b'-', g, h]);
     if civil.year <= 0 {
         out.extend_from_slice(b" (BC)");
@@ -97,7 +104,8 @@ fn clock(ticks: u64, per_second: u64, out: &mut Vec<u8>) {
     if seconds / 3600 > 99 {
         integer(seconds / 360_000, out);
     }
-    let ([a, b], [c, d], [e, f]) = (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
+    let ([a, b], [c, d], [e, f]) =
+        (pair(seconds / 3600), pair(seconds / 60 % 60), pair(seconds % 60));
     out.extend_from_slice(&[a, b, b':', c, d, b':', e, f]);
     if fraction > 0 {
         // The added 1 keeps the leading zeros, and then becomes the point.
@@ -120,9 +128,12 @@ fn timestamp(ticks: i64, unit: TimeUnit, zoned: bool, out: &mut Vec<u8>) {
 
 fn interval(value: Interval, out: &mut Vec<u8>) {
     let start = out.len();
-    for (count, unit) in [(value.months / 12, "year"), (value.months % 12, "month"), (value.days, "day")] {
+    for (count, unit) in
+        [(value.months / 12, "year"), (value.months % 12, "month"), (value.days, "day")]
+    {
         if count != 0 {
-            let _ = write!(out, "{count} {unit}{} ", if count.unsigned_abs() == 1 { "" } else { "s" });
+            let _ =
+                write!(out, "{count} {unit}{} ", if count.unsigned_abs() == 1 { "" } else { "s" });
         }
     }
     if value.micros == 0 && out.len() > start {

@@ -31,7 +31,9 @@ fn hash_text(view: &View, heap: &[u8]) -> u64 {
     }
     let bytes = view.bytes(heap);
     let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().unwrap());
-    let step = |hash: u64, first: u64, second: u64| hash_wide(u128::from(second) << 64 | u128::from(first ^ hash));
+    let step = |hash: u64, first: u64, second: u64| {
+        hash_wide(u128::from(second) << 64 | u128::from(first ^ hash))
+    };
     let (mut hash, mut at) = (view.head, 0);
     while at + 16 < bytes.len() {
         hash = step(hash, word(at), word(at + 8));
@@ -44,21 +46,33 @@ fn hash_text(view: &View, heap: &[u8]) -> u64 {
 #[inline(always)]
 fn for_each_word(array: &Array, slots: &mut [u64], merge: impl Fn(u64, u64) -> u64) {
     #[inline(always)]
-    fn each<T: bytemuck::Pod>(array: &Array, slots: &mut [u64], merge: impl Fn(u64, u64) -> u64, word: impl Fn(&T) -> u64) {
+    fn each<T: bytemuck::Pod>(
+        array: &Array,
+        slots: &mut [u64],
+        merge: impl Fn(u64, u64) -> u64,
+        word: impl Fn(&T) -> u64,
+    ) {
         let (rows, validity) = (slots.iter_mut().zip(array.values::<T>()), array.validity());
         if validity.all_valid() {
             rows.for_each(|(slot, value)| *slot = merge(*slot, word(value)));
         } else {
             for (row, (slot, value)) in rows.enumerate() {
-                *slot = merge(*slot, std::hint::select_unpredictable(validity.get(row), word(value), NULL_WORD));
+                *slot = merge(
+                    *slot,
+                    std::hint::select_unpredictable(validity.get(row), word(value), NULL_WORD),
+                );
             }
         }
     }
     let heap: &[u8] = array.heap();
     match array.data_type() {
         data_type if data_type.is_view() => each(array, slots, merge, |view| hash_text(view, heap)),
-        data_type if data_type.width() == 16 => each(array, slots, merge, |&value| hash_wide(value)),
-        data_type => with_width!(data_type, T => each(array, slots, merge, |&value: &T| value as _)),
+        data_type if data_type.width() == 16 => {
+            each(array, slots, merge, |&value| hash_wide(value))
+        }
+        data_type => {
+            with_width!(data_type, T => each(array, slots, merge, |&value: &T| value as _))
+        }
     }
 }
 
@@ -68,7 +82,9 @@ pub fn hash_rows(pool: &Pool, keys: &[Vector], rows: usize) -> Result<Buffer<u64
     let merge = |hash: u64, word: u64| mix(hash ^ word);
     for key in keys {
         match key {
-            Vector::Dictionary(dictionary, codes) if key.data_type().is_view() && dictionary.repays(rows) => {
+            Vector::Dictionary(dictionary, codes)
+                if key.data_type().is_view() && dictionary.repays(rows) =>
+            {
                 if dictionary.hashes.get().is_none() {
                     let mut words = Buffer::scratch(pool, dictionary.values().len())?;
                     for_each_word(dictionary.values(), &mut words, |_, word| word);

@@ -22,7 +22,7 @@ pub use batch::{Batch, BatchBuilder};
 pub use bitmap::{Bitmap, Validity};
 pub use builder::Builder;
 pub use cupful_error::{Error, ErrorKind, Result};
-pub use cupful_memory::{Buffer, Bytes, KIB, MIB, Pool};
+pub use cupful_memory::{Buffer, Bytes, Charge, KIB, MIB, Pool};
 pub use native::{Interval, Native};
 pub use types::{DataType, Field, Physical, TimeUnit};
 pub use value::Value;

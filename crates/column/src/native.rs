@@ -75,7 +75,9 @@ macro_rules! native_floats {
 native_floats!(f32 as i32, f64 as i64);
 
 /// Months and days are kept apart from the clock, because their lengths vary.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable, Serialize, Deserialize,
+)]
 #[repr(C)]
 pub struct Interval {
     pub months: i32,
@@ -86,13 +88,18 @@ pub struct Interval {
 impl Interval {
     /// The length for comparisons, in which a month is 30 days.
     pub fn total_micros(self) -> i128 {
-        (i128::from(self.months) * 30 + i128::from(self.days)) * i128::from(MICROS_PER_DAY) + i128::from(self.micros)
+        (i128::from(self.months) * 30 + i128::from(self.days)) * i128::from(MICROS_PER_DAY)
+            + i128::from(self.micros)
     }
 
     /// Whole days, and the rest on the clock.
     pub fn from_micros(micros: i128) -> Option<Self> {
         let day = i128::from(MICROS_PER_DAY);
-        Some(Self { months: 0, days: (micros / day).try_into().ok()?, micros: (micros % day) as i64 })
+        Some(Self {
+            months: 0,
+            days: (micros / day).try_into().ok()?,
+            micros: (micros % day) as i64,
+        })
     }
 
     pub fn checked_add(self, other: Self) -> Option<Self> {
@@ -105,7 +112,11 @@ impl Interval {
 
     pub fn checked_mul(self, factor: i64) -> Option<Self> {
         let scale = |part: i32| i32::try_from(i64::from(part).checked_mul(factor)?).ok();
-        Some(Self { months: scale(self.months)?, days: scale(self.days)?, micros: self.micros.checked_mul(factor)? })
+        Some(Self {
+            months: scale(self.months)?,
+            days: scale(self.days)?,
+            micros: self.micros.checked_mul(factor)?,
+        })
     }
 }
 
@@ -173,11 +184,26 @@ macro_rules! with_native {
 macro_rules! with_width {
     ($data_type:expr, $T:ident => $body:expr) => {
         match $data_type.width() {
-            1 => { type $T = u8; $body }
-            2 => { type $T = u16; $body }
-            4 => { type $T = u32; $body }
-            8 => { type $T = u64; $body }
-            _ => { type $T = u128; $body }
+            1 => {
+                type $T = u8;
+                $body
+            }
+            2 => {
+                type $T = u16;
+                $body
+            }
+            4 => {
+                type $T = u32;
+                $body
+            }
+            8 => {
+                type $T = u64;
+                $body
+            }
+            _ => {
+                type $T = u128;
+                $body
+            }
         }
     };
 }

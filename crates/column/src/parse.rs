@@ -1,12 +1,15 @@
 //! Values from text, for casts and file readers alike. `None` means that the text is not one.
 
-use crate::calendar::{Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, SECONDS_PER_DAY};
+use crate::calendar::{
+    Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, SECONDS_PER_DAY,
+};
 use crate::{Interval, TimeUnit};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 pub fn boolean(text: &[u8]) -> Option<bool> {
-    let is_any = |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+    let is_any =
+        |words: [&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
     let truth = is_any(["true", "t", "yes", "y", "1"]);
     (truth || is_any(["false", "f", "no", "n", "0"])).then_some(truth)
 }
@@ -26,7 +29,8 @@ pub fn decimal(text: &[u8], scale: u8) -> Option<i128> {
     let negative = text.sign();
     let whole = text.digits();
     let fraction = if text.eat(b'.') { text.digits() } else { &[] };
-    let exponent: i32 = if text.eat(b'e') || text.eat(b'E') { integer(std::mem::take(&mut text.0))? } else { 0 };
+    let exponent: i32 =
+        if text.eat(b'e') || text.eat(b'E') { integer(std::mem::take(&mut text.0))? } else { 0 };
     if !text.0.is_empty() || whole.len() + fraction.len() == 0 {
         return None;
     }
@@ -34,9 +38,16 @@ pub fn decimal(text: &[u8], scale: u8) -> Option<i128> {
     let Ok(wanted) = usize::try_from(wanted) else { return Some(0) };
     let mut digits = whole.iter().chain(fraction).map(|digit| i128::from(digit - b'0'));
     let sign = if negative { -1 } else { 1 };
-    let kept = digits.by_ref().take(wanted).try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(sign * digit))?;
+    let kept = digits
+        .by_ref()
+        .take(wanted)
+        .try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(sign * digit))?;
     let padding = wanted.saturating_sub(whole.len() + fraction.len());
-    let scaled = if kept == 0 { 0 } else { kept.checked_mul(10i128.checked_pow(padding.try_into().ok()?)?)? };
+    let scaled = if kept == 0 {
+        0
+    } else {
+        kept.checked_mul(10i128.checked_pow(padding.try_into().ok()?)?)?
+    };
     scaled.checked_add(sign * i128::from(digits.next().is_some_and(|digit| digit >= 5)))
 }
 
@@ -93,7 +104,14 @@ fn plain_date(text: &[u8; 10]) -> Option<i64> {
     if (millennium > 9) | (century > 9) {
         return None;
     }
-    Some(Civil::new(i64::from(millennium) * 1000 + i64::from(century) * 100 + i64::from(year), month, day)?.days())
+    Some(
+        Civil::new(
+            i64::from(millennium) * 1000 + i64::from(century) * 100 + i64::from(year),
+            month,
+            day,
+        )?
+        .days(),
+    )
 }
 
 /// Reads `12:34:56` with one word's arithmetic.
@@ -115,7 +133,11 @@ fn any_moment(text: &[u8]) -> Option<Moment> {
     let separator = *text.0.first().filter(|byte| b"-/".contains(byte))?;
     let mut part = || text.eat(separator).then(|| text.number(1, 2)).flatten();
     let (month, day) = (part()?, part()?);
-    let year = if let Some(rest) = text.0.strip_prefix(b" (BC)") { (text.0 = rest, 1 - year).1 } else { year };
+    let year = if let Some(rest) = text.0.strip_prefix(b" (BC)") {
+        (text.0 = rest, 1 - year).1
+    } else {
+        year
+    };
     with_clock(Civil::new(year, month as u32, day as u32)?.days(), text.0)
 }
 
@@ -181,8 +203,10 @@ pub fn interval(text: &[u8]) -> Option<Interval> {
             Interval { months: 0, days: 0, micros: hours.checked_add(text.minutes_on()? / 1000)? }
         } else {
             text.0 = text.0.trim_ascii_start();
-            let name = std::str::from_utf8(text.take_while(|byte| byte.is_ascii_alphabetic())).ok()?;
-            let unit = interval_unit(if name.is_empty() && text.0.is_empty() { "s" } else { name })?;
+            let name =
+                std::str::from_utf8(text.take_while(|byte| byte.is_ascii_alphabetic())).ok()?;
+            let unit =
+                interval_unit(if name.is_empty() && text.0.is_empty() { "s" } else { name })?;
             scale_interval(unit, decimal(amount, 6)?)?
         };
         total = total.checked_add(part.checked_mul(sign)?)?;
@@ -196,8 +220,13 @@ pub fn scale_interval(unit: Interval, millionths: i128) -> Option<Interval> {
     const ONE: i128 = 1_000_000;
     let months = millionths.checked_mul(unit.months.into())?;
     let days = millionths.checked_mul(unit.days.into())?.checked_add(months % ONE * 30)?;
-    let micros = millionths.checked_mul(unit.micros.into())? / ONE + days % ONE * i128::from(SECONDS_PER_DAY);
-    Some(Interval { months: (months / ONE).try_into().ok()?, days: (days / ONE).try_into().ok()?, micros: micros.try_into().ok()? })
+    let micros = millionths.checked_mul(unit.micros.into())? / ONE
+        + days % ONE * i128::from(SECONDS_PER_DAY);
+    Some(Interval {
+        months: (months / ONE).try_into().ok()?,
+        days: (days / ONE).try_into().ok()?,
+        micros: micros.try_into().ok()?,
+    })
 }
 
 struct Scanner<'a>(&'a [u8]);
@@ -223,21 +252,28 @@ impl<'a> Scanner<'a> {
     }
 
     fn number(&mut self, least_digits: usize, most_digits: usize) -> Option<i64> {
-        let count = self.0.iter().take(most_digits).take_while(|byte| byte.is_ascii_digit()).count();
+        let count =
+            self.0.iter().take(most_digits).take_while(|byte| byte.is_ascii_digit()).count();
         let digits;
         (digits, self.0) = self.0.split_at(count);
-        (count >= least_digits).then(|| digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')))
+        (count >= least_digits)
+            .then(|| digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0')))
     }
 
     /// `12:30[:00[.5]]`, perhaps with AM or PM, as nanoseconds.
     fn clock(&mut self) -> Option<i64> {
         let mut hour = self.number(1, 2)?;
         let within_hour = self.minutes_on()?;
-        if let Some(([half @ (b'A' | b'P' | b'a' | b'p'), b'M' | b'm'], rest)) = self.0.trim_ascii_start().split_first_chunk() {
-            hour = (1..=12).contains(&hour).then(|| hour % 12 + 12 * i64::from(half.eq_ignore_ascii_case(&b'p')))?;
+        if let Some(([half @ (b'A' | b'P' | b'a' | b'p'), b'M' | b'm'], rest)) =
+            self.0.trim_ascii_start().split_first_chunk()
+        {
+            hour = (1..=12)
+                .contains(&hour)
+                .then(|| hour % 12 + 12 * i64::from(half.eq_ignore_ascii_case(&b'p')))?;
             self.0 = rest;
         }
-        Some(hour * 3600 * NANOS_PER_SECOND + within_hour).filter(|&nanos| nanos <= SECONDS_PER_DAY * NANOS_PER_SECOND)
+        Some(hour * 3600 * NANOS_PER_SECOND + within_hour)
+            .filter(|&nanos| nanos <= SECONDS_PER_DAY * NANOS_PER_SECOND)
     }
 
     /// `:30[:00[.5]]` as nanoseconds.
@@ -251,7 +287,8 @@ impl<'a> Scanner<'a> {
             nanos *= 10i64.pow((9 - (before - self.0.len())) as u32);
             self.digits();
         }
-        (minutes < 60 && seconds < 60).then_some((minutes * 60 + seconds) * NANOS_PER_SECOND + nanos)
+        (minutes < 60 && seconds < 60)
+            .then_some((minutes * 60 + seconds) * NANOS_PER_SECOND + nanos)
     }
 }
 
@@ -261,7 +298,9 @@ mod tests {
 
     #[test]
     fn decimals_round_half_away_from_zero() {
-        for (text, expected) in [("1.005", Some(101)), ("-1.005", Some(-101)), ("1e2", Some(10_000)), (".5", Some(50))] {
+        for (text, expected) in
+            [("1.005", Some(101)), ("-1.005", Some(-101)), ("1e2", Some(10_000)), (".5", Some(50))]
+        {
             assert_eq!(decimal(text.as_bytes(), 2), expected, "{text}");
         }
         for text in ["", ".", "1e", "1.2.3", "1e400"] {
@@ -272,10 +311,17 @@ mod tests {
     #[test]
     fn spellings_of_one_moment_agree() {
         let micros = |text: &str| moment(text.as_bytes())?.ticks(TimeUnit::Microsecond);
-        for text in ["2024-02-29 13:05:00", "2024/2/29 1:05 PM", "2024-02-29T14:05:00.000+01:00", "2024-02-29T13:05Z"] {
+        for text in [
+            "2024-02-29 13:05:00",
+            "2024/2/29 1:05 PM",
+            "2024-02-29T14:05:00.000+01:00",
+            "2024-02-29T13:05Z",
+        ] {
             assert_eq!(micros(text), Some(1_709_211_900_000_000), "{text}");
         }
-        for text in ["2023-02-29", "2024-02-29 25:00:00", "2024-02-29 13:05:0x", "2024-02-2:", "24-02-29"] {
+        for text in
+            ["2023-02-29", "2024-02-29 25:00:00", "2024-02-29 13:05:0x", "2024-02-2:", "24-02-29"]
+        {
             assert_eq!(micros(text), None, "{text}");
         }
     }

@@ -37,7 +37,10 @@ pub enum DataType {
     UInt64,
     Float32,
     Float64,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Text,
     Binary,
     /// Days since 1970-01-01.
@@ -46,7 +49,10 @@ pub enum DataType {
     Time,
     Interval,
     /// Units since 1970-01-01: an instant if `zoned`, otherwise a reading of a wall clock.
-    Timestamp { unit: TimeUnit, zoned: bool },
+    Timestamp {
+        unit: TimeUnit,
+        zoned: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +85,9 @@ impl DataType {
             Self::Int16 => Physical::I16,
             Self::Int32 | Self::Date => Physical::I32,
             Self::Int64 | Self::Time | Self::Timestamp { .. } => Physical::I64,
-            Self::Decimal { precision, .. } if precision <= Self::MAX_NARROW_PRECISION => Physical::I64,
+            Self::Decimal { precision, .. } if precision <= Self::MAX_NARROW_PRECISION => {
+                Physical::I64
+            }
             Self::Int128 | Self::Decimal { .. } => Physical::I128,
             Self::UInt16 => Physical::U16,
             Self::UInt32 => Physical::U32,
@@ -156,7 +164,9 @@ impl Display for DataType {
             Self::UInt64 => "UBIGINT",
             Self::Float32 => "FLOAT",
             Self::Float64 => "DOUBLE",
-            Self::Decimal { precision, scale } => return write!(out, "DECIMAL({precision},{scale})"),
+            Self::Decimal { precision, scale } => {
+                return write!(out, "DECIMAL({precision},{scale})");
+            }
             Self::Text => "VARCHAR",
             Self::Binary => "BLOB",
             Self::Date => "DATE",

@@ -5,7 +5,10 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Builder, Cells, DataType, Error, Interval, Physical, Pool, Result, TimeUnit, format, with_integer};
+use crate::{
+    Array, Builder, Cells, DataType, Error, Interval, Physical, Pool, Result, TimeUnit, format,
+    with_integer,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Value {
@@ -15,13 +18,20 @@ pub enum Value {
     Integer(i128),
     Float(f64),
     /// `digits / 10^scale`.
-    Decimal { digits: i128, scale: u8 },
+    Decimal {
+        digits: i128,
+        scale: u8,
+    },
     Text(String),
     Binary(Vec<u8>),
     Date(i32),
     Time(i64),
     Interval(Interval),
-    Timestamp { ticks: i64, unit: TimeUnit, zoned: bool },
+    Timestamp {
+        ticks: i64,
+        unit: TimeUnit,
+        zoned: bool,
+    },
 }
 
 impl Value {
@@ -48,7 +58,9 @@ impl Value {
             DataType::Decimal { scale, .. } => Self::Decimal { digits: stored, scale },
             DataType::Date => Self::Date(stored as i32),
             DataType::Time => Self::Time(stored as i64),
-            DataType::Timestamp { unit, zoned } => Self::Timestamp { ticks: stored as i64, unit, zoned },
+            DataType::Timestamp { unit, zoned } => {
+                Self::Timestamp { ticks: stored as i64, unit, zoned }
+            }
             _ => Self::Integer(stored),
         }
     }
@@ -91,7 +103,8 @@ impl Value {
             Self::Integer(_) => DataType::Int128,
             Self::Float(_) => DataType::Float64,
             Self::Decimal { digits, scale } => {
-                let precision = digits.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1);
+                let precision =
+                    digits.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1);
                 DataType::Decimal { precision: precision.max(scale), scale }
             }
             Self::Text(_) => DataType::Text,

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::array::gather;
-use crate::{Array, Bitmap, Buffer, Builder, Bytes, DataType, Native, Physical, Pool, Result, Value, View};
+use crate::{
+    Array, Bitmap, Buffer, Builder, Bytes, DataType, Native, Physical, Pool, Result, Value, View,
+};
 
 #[derive(Clone)]
 pub enum Vector {
@@ -35,7 +37,8 @@ impl Dictionary {
     /// the rows so far have cost about as much, so a wrong choice at most doubles the work.
     pub fn repays(&self, rows: usize) -> bool {
         let entries = self.values.len() / 2;
-        self.rows_seen.load(Relaxed) >= entries || self.rows_seen.fetch_add(rows, Relaxed) + rows >= entries
+        self.rows_seen.load(Relaxed) >= entries
+            || self.rows_seen.fetch_add(rows, Relaxed) + rows >= entries
     }
 }
 
@@ -121,9 +124,10 @@ impl Vector {
         Ok(match self {
             Self::Flat(array) => Self::Flat(array.take(pool, rows)?),
             Self::Constant(array, _) => Self::Constant(array.clone(), rows.len()),
-            Self::Dictionary(dictionary, codes) => {
-                Self::Dictionary(dictionary.clone(), gather(pool, codes.typed::<u32>(), rows)?.freeze())
-            }
+            Self::Dictionary(dictionary, codes) => Self::Dictionary(
+                dictionary.clone(),
+                gather(pool, codes.typed::<u32>(), rows)?.freeze(),
+            ),
         })
     }
 
@@ -146,14 +150,17 @@ impl Vector {
         match self {
             Self::Flat(_) => views.iter().map(View::heap_len).sum(),
             Self::Constant(_, rows) => views[0].heap_len() * rows,
-            Self::Dictionary(_, codes) => codes.typed::<u32>().iter().map(|&code| views[code as usize].heap_len()).sum(),
+            Self::Dictionary(_, codes) => {
+                codes.typed::<u32>().iter().map(|&code| views[code as usize].heap_len()).sum()
+            }
         }
     }
 
     /// The vector with equal values given equal bits, as keys need.
     pub fn canonical(&self, pool: &Pool) -> Result<Self> {
         fn map<T: Native>(pool: &Pool, array: Array) -> Result<Vector> {
-            let values = Buffer::collect(pool, array.values::<T>().iter().map(|value| value.canonical()))?;
+            let values =
+                Buffer::collect(pool, array.values::<T>().iter().map(|value| value.canonical()))?;
             Ok(Array::new(array.data_type(), values, array.bitmap().cloned()).into())
         }
         match self.data_type().physical() {

@@ -54,8 +54,10 @@ impl View {
     pub fn within(heap: &[u8], start: usize, len: usize) -> Self {
         match heap[start..].first_chunk::<16>() {
             Some(chunk) => {
-                let bits = u128::from_le_bytes(*chunk) << 32 & INLINE_MASKS[len.min(Self::MAX_INLINE)];
-                let rest = if len > Self::MAX_INLINE { (start as u64) << 32 } else { (bits >> 64) as u64 };
+                let bits =
+                    u128::from_le_bytes(*chunk) << 32 & INLINE_MASKS[len.min(Self::MAX_INLINE)];
+                let rest =
+                    if len > Self::MAX_INLINE { (start as u64) << 32 } else { (bits >> 64) as u64 };
                 Self { head: bits as u64 | len as u64, rest }
             }
             None => Self::new(&heap[start..start + len], start),

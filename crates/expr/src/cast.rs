@@ -2,7 +2,9 @@
 
 use cupful_column::calendar::SECONDS_PER_DAY;
 use cupful_column::parse::{self, Moment};
-use cupful_column::{Array, DataType, Error, Physical, Pool, Result, Vector, format, with_integer, with_number};
+use cupful_column::{
+    Array, DataType, Error, Physical, Pool, Result, Vector, format, with_integer, with_number,
+};
 
 use crate::kernel::Call;
 use crate::number::{Number, divide_rounding, flagged};
@@ -13,7 +15,10 @@ pub fn can_cast(from: DataType, to: DataType) -> bool {
     match (from, to) {
         (Null, _) => true,
         (_, Null) => false,
-        (Text, _) | (_, Text) | (Date, Timestamp { .. }) | (Timestamp { .. }, Date | Time | Timestamp { .. }) => true,
+        (Text, _)
+        | (_, Text)
+        | (Date, Timestamp { .. })
+        | (Timestamp { .. }, Date | Time | Timestamp { .. }) => true,
         _ => from == to || (is_number(from) && is_number(to)),
     }
 }
@@ -21,7 +26,15 @@ pub fn can_cast(from: DataType, to: DataType) -> bool {
 /// Converts an array, with an error for any value that does not convert.
 pub fn cast(pool: &Pool, input: &Array, to: DataType) -> Result<Array> {
     let (args, failure) = (&[input.clone().into()], &|args: &[Vector], row| failure(args, row, to));
-    run(&Call { pool, args, rows: input.len(), result: to, max_bytes: usize::MAX, lenient: false, failure })
+    run(&Call {
+        pool,
+        args,
+        rows: input.len(),
+        result: to,
+        max_bytes: usize::MAX,
+        lenient: false,
+        failure,
+    })
 }
 
 pub(crate) fn failure(args: &[Vector], row: usize, to: DataType) -> Error {
@@ -46,17 +59,22 @@ pub(crate) fn run(call: &Call<'_>) -> Result<Array> {
             })
         }
         (Text, _) => from_text(call),
-        (Date, Timestamp { unit, .. }) => {
-            call.try_map(|days: i32| i64::from(days).overflowing_mul(unit.per_second() * SECONDS_PER_DAY))
-        }
+        (Date, Timestamp { unit, .. }) => call.try_map(|days: i32| {
+            i64::from(days).overflowing_mul(unit.per_second() * SECONDS_PER_DAY)
+        }),
         (Timestamp { unit, .. }, _) => from_timestamp(call, unit),
-        (_, Boolean) => with_number!(from, T => call.map(|value: T| u8::from(value != T::default())), _ => Err(unknown(call))),
-        (_, Float64) if from.scale() == 0 => with_number!(from, T => call.map(T::to_f64), _ => Err(unknown(call))),
+        (_, Boolean) => {
+            with_number!(from, T => call.map(|value: T| u8::from(value != T::default())), _ => Err(unknown(call)))
+        }
+        (_, Float64) if from.scale() == 0 => {
+            with_number!(from, T => call.map(T::to_f64), _ => Err(unknown(call)))
+        }
         (_, Float64) => {
             let divisor = 10f64.powi(from.scale().into());
             with_integer!(from, T => call.map(|digits: T| digits.to_f64() / divisor), _ => Err(unknown(call)))
         }
-        (Float64, Float32) => call.try_map(|value: f64| (value as f32, value.is_finite() & (value as f32).is_infinite())),
+        (Float64, Float32) => call
+            .try_map(|value: f64| (value as f32, value.is_finite() & (value as f32).is_infinite())),
         (Float32, _) | (_, Float32) => via(call, Float64),
         (Float64, _) => from_double(call),
         _ => between_exact(call),
@@ -76,7 +94,9 @@ fn via(call: &Call<'_>, middle: DataType) -> Result<Array> {
 /// The least and greatest stored value of an integer or decimal type.
 pub(crate) fn stored_range(data_type: DataType) -> (i128, i128) {
     match data_type {
-        DataType::Decimal { precision, .. } => (1 - 10i128.pow(precision.into()), 10i128.pow(precision.into()) - 1),
+        DataType::Decimal { precision, .. } => {
+            (1 - 10i128.pow(precision.into()), 10i128.pow(precision.into()) - 1)
+        }
         _ => with_integer!(data_type, T => (T::MIN.to_i128(), T::MAX.to_i128()), _ => (0, 0)),
     }
 }
@@ -103,13 +123,15 @@ fn between_exact(call: &Call<'_>) -> Result<Array> {
     let (from, to) = (call.args[0].data_type(), call.result);
     let (least, most) = stored_range(to);
     let factor = 10i128.pow(to.scale().abs_diff(from.scale()).into());
-    let is_wide = |data_type: DataType| matches!(data_type.physical(), Physical::I128 | Physical::U64);
+    let is_wide =
+        |data_type: DataType| matches!(data_type.physical(), Physical::I128 | Physical::U64);
     if factor == 1 && from.physical() == to.physical() && stored_range(from).1 <= most {
         return Ok(call.flat(0)?.with_type(to));
     }
     match from.physical() {
         Physical::I64 if !is_wide(to) && to.scale() >= from.scale() => {
-            let (least, most, factor) = ((least / factor) as i64, (most / factor) as i64, factor as i64);
+            let (least, most, factor) =
+                ((least / factor) as i64, (most / factor) as i64, factor as i64);
             with_integer!(to, T => call.try_map(|value: i64| {
                 (T::from_i128(value.wrapping_mul(factor).into()), (value < least) | (value > most))
             }), _ => Err(unknown(call)))
@@ -121,13 +143,17 @@ fn between_exact(call: &Call<'_>) -> Result<Array> {
             };
             (T::from_i128(scaled), overflow | (scaled < least) | (scaled > most))
         }), _ => Err(unknown(call))),
-        _ if to == DataType::Int64 && from.is_integer() && !is_wide(from) || to == DataType::Int64 && from == DataType::Boolean => {
+        _ if to == DataType::Int64 && from.is_integer() && !is_wide(from)
+            || to == DataType::Int64 && from == DataType::Boolean =>
+        {
             with_integer!(from, T => call.map(|value: T| value.to_i128() as i64), _ => Err(unknown(call)))
         }
         _ if factor == 1 && to.physical() == Physical::I128 && stored_range(from).1 <= most => {
             with_integer!(from, T => call.map(T::to_i128), _ => Err(unknown(call)))
         }
-        Physical::I64 | Physical::U64 => via(call, DataType::Decimal { precision: 38, scale: from.scale() }),
+        Physical::I64 | Physical::U64 => {
+            via(call, DataType::Decimal { precision: 38, scale: from.scale() })
+        }
         _ => via(call, DataType::Int64),
     }
 }
@@ -136,19 +162,28 @@ fn from_timestamp(call: &Call<'_>, from: cupful_column::TimeUnit) -> Result<Arra
     use cupful_column::TimeUnit::*;
     const MICROS_PER_DAY: i64 = cupful_column::calendar::MICROS_PER_DAY;
     match (from, call.result) {
-        (_, DataType::Timestamp { unit, .. }) if unit == from => Ok(call.flat(0)?.with_type(call.result)),
+        (_, DataType::Timestamp { unit, .. }) if unit == from => {
+            Ok(call.flat(0)?.with_type(call.result))
+        }
         (_, DataType::Timestamp { unit, .. }) if unit > from => {
             call.try_map(|ticks: i64| ticks.overflowing_mul(unit.per_second() / from.per_second()))
         }
-        (_, DataType::Timestamp { unit, .. }) => call.map(|ticks: i64| ticks.div_euclid(from.per_second() / unit.per_second())),
-        (Microsecond, DataType::Date) => call.map(|micros: i64| micros.div_euclid(MICROS_PER_DAY) as i32),
+        (_, DataType::Timestamp { unit, .. }) => {
+            call.map(|ticks: i64| ticks.div_euclid(from.per_second() / unit.per_second()))
+        }
+        (Microsecond, DataType::Date) => {
+            call.map(|micros: i64| micros.div_euclid(MICROS_PER_DAY) as i32)
+        }
         (Microsecond, _) => call.map(|micros: i64| micros.rem_euclid(MICROS_PER_DAY)),
         (Millisecond | Nanosecond, _) => via(call, DataType::TIMESTAMP),
     }
 }
 
 fn from_text(call: &Call<'_>) -> Result<Array> {
-    fn parsed<T: bytemuck::Pod>(call: &Call<'_>, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Array> {
+    fn parsed<T: bytemuck::Pod>(
+        call: &Call<'_>,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Array> {
         call.by_row(true, |row, out| row.push_or_fail(out, parse(row.bytes(0).trim_ascii())))
     }
     let to = call.result;
@@ -157,7 +192,9 @@ fn from_text(call: &Call<'_>) -> Result<Array> {
         DataType::Float32 => parsed(call, parse::float::<f32>),
         DataType::Float64 => parsed(call, parse::float::<f64>),
         DataType::Date => parsed(call, |text| i32::try_from(parse::moment(text)?.days).ok()),
-        DataType::Time => parsed(call, |text| parse::time(text).or_else(|| Some(parse::moment(text)?.nanos_of_day? / 1000))),
+        DataType::Time => parsed(call, |text| {
+            parse::time(text).or_else(|| Some(parse::moment(text)?.nanos_of_day? / 1000))
+        }),
         DataType::Interval => parsed(call, parse::interval),
         DataType::Timestamp { unit, zoned } => parsed(call, |text| {
             let moment = parse::moment(text)?;
@@ -169,7 +206,9 @@ fn from_text(call: &Call<'_>) -> Result<Array> {
         }),
         _ => {
             let (least, most) = stored_range(to);
-            let digits = |text: &[u8]| parse::decimal(text, to.scale()).filter(|digits| (least..=most).contains(digits));
+            let digits = |text: &[u8]| {
+                parse::decimal(text, to.scale()).filter(|digits| (least..=most).contains(digits))
+            };
             with_integer!(to, T => parsed(call, |text| digits(text).map(T::from_i128)), _ => Err(unknown(call)))
         }
     }

@@ -55,7 +55,9 @@ pub fn is_text_literal(expr: &Expr) -> bool {
 
 /// Like [`common_type`], except that literals give way: `x + 1` keeps the type of a narrow `x`.
 pub fn common_type_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Result<DataType> {
-    let is_pliable = |expr: &&Expr| is_text_literal(expr) || (expr.as_literal().is_some() && expr.data_type == DataType::Int32);
+    let is_pliable = |expr: &&Expr| {
+        is_text_literal(expr) || (expr.as_literal().is_some() && expr.data_type == DataType::Int32)
+    };
     let (mut pliable, firm): (Vec<&Expr>, Vec<&Expr>) = exprs.into_iter().partition(is_pliable);
     pliable.sort_by_key(|expr| is_text_literal(expr));
     let mut common = DataType::Null;
@@ -68,7 +70,8 @@ pub fn common_type_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Result<D
             };
         if !gives_way {
             common = common_type(common, expr.data_type).ok_or_else(|| {
-                Error::query(format!("{common} and {} cannot be mixed", expr.data_type)).with_help("add a CAST to one of them")
+                Error::query(format!("{common} and {} cannot be mixed", expr.data_type))
+                    .with_help("add a CAST to one of them")
             })?;
         }
     }

@@ -7,7 +7,9 @@ use std::sync::{Arc, Weak};
 
 use cupful_column::compare::flagged_rows;
 use cupful_column::simd::vectorized;
-use cupful_column::{Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool, Result, Vector};
+use cupful_column::{
+    Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool, Result, Vector,
+};
 use cupful_spill::Workspace;
 
 use crate::kernel::{Call, Kernel, TooManyRows};
@@ -66,7 +68,10 @@ impl<'a> Input<'a> {
 
     /// The batch rows at these places among this input's rows.
     fn rows_at(&self, places: &[u32]) -> Result<Buffer<u32>> {
-        Buffer::collect(&self.limits.pool, places.iter().map(|&place| self.rows.map_or(place, |rows| rows[place as usize])))
+        Buffer::collect(
+            &self.limits.pool,
+            places.iter().map(|&place| self.rows.map_or(place, |rows| rows[place as usize])),
+        )
     }
 
     fn narrowed<'b>(&self, rows: &'b [u32]) -> Input<'b>
@@ -79,12 +84,18 @@ impl<'a> Input<'a> {
 
 impl Evaluator {
     pub fn new(space: &Workspace, expr: &Expr) -> Result<Self> {
-        Ok(Self { limits: Limits { pool: space.pool.clone(), max_bytes: 4 * space.tuning.batch_bytes }, root: Node::compile(expr)? })
+        Ok(Self {
+            limits: Limits { pool: space.pool.clone(), max_bytes: 4 * space.tuning.batch_bytes },
+            root: Node::compile(expr)?,
+        })
     }
 
     /// Constants live outside the budget, so their size is held down: a larger one is computed when the query runs.
     pub(crate) fn for_constant(pool: &Pool, expr: &Expr) -> Result<Self> {
-        Ok(Self { limits: Limits { pool: pool.clone(), max_bytes: MIB / 16 / 1024 }, root: Node::compile(expr)? })
+        Ok(Self {
+            limits: Limits { pool: pool.clone(), max_bytes: MIB / 16 / 1024 },
+            root: Node::compile(expr)?,
+        })
     }
 
     pub fn evaluate(&mut self, batch: &Batch) -> Result<Vector> {
@@ -120,7 +131,9 @@ fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
 
 impl Node {
     fn compile(expr: &Expr) -> Result<Self> {
-        let apply = |kernel, name, lenient, volatile| Operation::Apply(Apply { kernel, name, lenient, volatile, mapped: None });
+        let apply = |kernel, name, lenient, volatile| {
+            Operation::Apply(Apply { kernel, name, lenient, volatile, mapped: None })
+        };
         let operation = match &expr.kind {
             Kind::Column(position) => Operation::Column(*position),
             Kind::Literal(value) => Operation::Literal(value.to_array(expr.data_type)?),
@@ -128,17 +141,30 @@ impl Node {
             Kind::Call(name) => {
                 let (function, mut args) = (find_function(name)?, expr.args.clone());
                 let operation = match function.bind_to(&mut args, Some(expr.data_type))? {
-                    Binding::Kernel(_, kernel) => apply(kernel, Some(function.name()), false, crate::functions::is_volatile(name)),
+                    Binding::Kernel(_, kernel) => apply(
+                        kernel,
+                        Some(function.name()),
+                        false,
+                        crate::functions::is_volatile(name),
+                    ),
                     Binding::Rewrite(same) => return Self::compile(&same.cast(expr.data_type)?),
                 };
-                return Ok(Self { operation, args: args.iter().map(Self::compile).collect::<Result<_>>()?, data_type: expr.data_type });
+                return Ok(Self {
+                    operation,
+                    args: args.iter().map(Self::compile).collect::<Result<_>>()?,
+                    data_type: expr.data_type,
+                });
             }
             Kind::And => Operation::And,
             Kind::Or => Operation::Or,
             Kind::Case => Operation::Case,
             Kind::Coalesce => Operation::Coalesce,
         };
-        Ok(Self { operation, args: expr.args.iter().map(Self::compile).collect::<Result<_>>()?, data_type: expr.data_type })
+        Ok(Self {
+            operation,
+            args: expr.args.iter().map(Self::compile).collect::<Result<_>>()?,
+            data_type: expr.data_type,
+        })
     }
 
     fn evaluate(&mut self, input: Input<'_>) -> Result<Vector> {
@@ -149,7 +175,8 @@ impl Node {
             },
             Operation::Literal(value) => Ok(Vector::Constant(value.clone(), input.len())),
             Operation::Apply(apply) => {
-                let args = self.args.iter_mut().map(|arg| arg.evaluate(input)).collect::<Result<_>>()?;
+                let args =
+                    self.args.iter_mut().map(|arg| arg.evaluate(input)).collect::<Result<_>>()?;
                 apply.evaluate(input.limits, args, input.len(), self.data_type)
             }
             Operation::And => self.connect(input, 0),
@@ -163,8 +190,10 @@ impl Node {
         match &self.operation {
             Operation::Column(_) | Operation::Literal(_) => !self.data_type.is_view(),
             Operation::Apply(apply) => {
-                matches!(apply.name, Some("=" | "<>" | "<" | "<=" | ">" | ">=" | "not" | "is_null" | "is_not_null"))
-                    && self.args.iter().all(Self::is_trivial)
+                matches!(
+                    apply.name,
+                    Some("=" | "<>" | "<" | "<=" | ">" | ">=" | "not" | "is_null" | "is_not_null")
+                ) && self.args.iter().all(Self::is_trivial)
             }
             Operation::And | Operation::Or => self.args.iter().all(Self::is_trivial),
             Operation::Case | Operation::Coalesce => false,
@@ -181,19 +210,29 @@ impl Node {
 
     fn select(&mut self, input: Input<'_>) -> Result<Buffer<u32>> {
         let pool = &input.limits.pool;
-        let terms = if matches!(self.operation, Operation::And) { &mut self.args[..] } else { std::slice::from_mut(self) };
+        let terms = if matches!(self.operation, Operation::And) {
+            &mut self.args[..]
+        } else {
+            std::slice::from_mut(self)
+        };
         let mut terms = terms.iter_mut().peekable();
         let mut selected: Option<Buffer<u32>> = None;
         while let Some(term) = terms.next() {
             let input = selected.as_deref().map_or(input, |rows| input.narrowed(rows));
             let mut flags = term.truth(input)?;
-            let is_dense = |flags: &[u8]| vectorized(|| flags.iter().map(|&flag| u32::from(flag)).sum::<u32>()) as usize > flags.len() / 8;
+            let is_dense = |flags: &[u8]| {
+                vectorized(|| flags.iter().map(|&flag| u32::from(flag)).sum::<u32>()) as usize
+                    > flags.len() / 8
+            };
             while let Some(term) = terms.next_if(|term| term.is_trivial() && is_dense(&flags)) {
                 let more = term.truth(input)?;
                 flags.iter_mut().zip(more.iter()).for_each(|(flag, more)| *flag &= more);
             }
             let kept = flagged(pool, &flags)?;
-            if selected.insert(if input.rows.is_some() { input.rows_at(&kept)? } else { kept }).is_empty() {
+            if selected
+                .insert(if input.rows.is_some() { input.rows_at(&kept)? } else { kept })
+                .is_empty()
+            {
                 break;
             }
         }
@@ -203,18 +242,25 @@ impl Node {
     /// Three-valued AND or OR. One term with the `decisive` value settles a row.
     fn connect(&mut self, input: Input<'_>, decisive: u8) -> Result<Vector> {
         let (pool, count) = (&input.limits.pool, input.len());
-        let (mut open, mut unknown) = (Buffer::filled(pool, count, 1u8)?, Buffer::<u8>::zeroed(pool, count)?);
+        let (mut open, mut unknown) =
+            (Buffer::filled(pool, count, 1u8)?, Buffer::<u8>::zeroed(pool, count)?);
         for (index, term) in self.args.iter_mut().enumerate() {
-            let places = if index == 0 || term.is_trivial() { None } else { Some(flagged(pool, &open)?) };
+            let places =
+                if index == 0 || term.is_trivial() { None } else { Some(flagged(pool, &open)?) };
             let rows = places.as_deref().map(|places| input.rows_at(places)).transpose()?;
-            let array = term.evaluate(rows.as_deref().map_or(input, |rows| input.narrowed(rows)))?.flatten(pool)?;
+            let array = term
+                .evaluate(rows.as_deref().map_or(input, |rows| input.narrowed(rows)))?
+                .flatten(pool)?;
             let (values, validity) = (array.values::<u8>(), array.validity());
             if places.is_none() && validity.all_valid() {
                 open.iter_mut().zip(values).for_each(|(open, value)| *open &= value ^ decisive);
                 continue;
             }
             for (row, value) in values.iter().enumerate() {
-                let (place, is_null) = (places.as_ref().map_or(row, |places| places[row] as usize), u8::from(!validity.get(row)));
+                let (place, is_null) = (
+                    places.as_ref().map_or(row, |places| places[row] as usize),
+                    u8::from(!validity.get(row)),
+                );
                 open[place] &= (value ^ decisive) | is_null;
                 unknown[place] |= is_null;
             }
@@ -230,7 +276,8 @@ impl Node {
     /// CASE or COALESCE: each branch takes some of the rows that are still open.
     fn choose(&mut self, input: Input<'_>) -> Result<Vector> {
         let (pool, count) = (&input.limits.pool, input.len());
-        let (mut results, mut sources) = (Builder::new(pool, self.data_type), Buffer::<u32>::scratch(pool, count)?);
+        let (mut results, mut sources) =
+            (Builder::new(pool, self.data_type), Buffer::<u32>::scratch(pool, count)?);
         let mut open = places(pool, count)?;
         let is_case = matches!(self.operation, Operation::Case);
         let mut branches = self.args.chunks_mut(if is_case { 2 } else { 1 }).peekable();
@@ -247,7 +294,8 @@ impl Node {
                     let mut taken = Buffer::filled(pool, open.len(), 1u8)?;
                     match value.bitmap(pool)?.filter(|_| branches.peek().is_some()) {
                         Some(valid) => {
-                            cupful_column::Validity(Some(valid.words())).for_each_null(open.len(), |row| taken[row] = 0);
+                            cupful_column::Validity(Some(valid.words()))
+                                .for_each_null(open.len(), |row| taken[row] = 0);
                             let value = value.take(pool, &flagged(pool, &taken)?)?;
                             (taken, value)
                         }
@@ -260,7 +308,8 @@ impl Node {
                 return Ok(value);
             }
             // A constant is stored once, and all its rows point at it.
-            let (mut next, step) = (results.len() as u32, u32::from(!matches!(value, Vector::Constant(..))));
+            let (mut next, step) =
+                (results.len() as u32, u32::from(!matches!(value, Vector::Constant(..))));
             results.append(&if step == 0 { value.base().clone().into() } else { value })?;
             let mut still_open = 0;
             for (index, &taken) in taken.iter().enumerate() {
@@ -276,27 +325,50 @@ impl Node {
 }
 
 impl Apply {
-    fn evaluate(&mut self, limits: &Limits, mut args: Vec<Vector>, rows: usize, result: DataType) -> Result<Vector> {
+    fn evaluate(
+        &mut self,
+        limits: &Limits,
+        mut args: Vec<Vector>,
+        rows: usize,
+        result: DataType,
+    ) -> Result<Vector> {
         if rows == 0 {
             return Ok(Array::nulls(&limits.pool, result, 0)?.into());
         }
         let mut varying = args.iter().filter(|arg| !matches!(arg, Vector::Constant(..)));
         let resized = |base: &Vector, rows: usize| {
-            let resize = |arg: &Vector| if let Vector::Constant(value, _) = arg { Vector::Constant(value.clone(), rows) } else { base.clone() };
+            let resize = |arg: &Vector| {
+                if let Vector::Constant(value, _) = arg {
+                    Vector::Constant(value.clone(), rows)
+                } else {
+                    base.clone()
+                }
+            };
             args.iter().map(resize).collect::<Vec<_>>()
         };
         match (varying.next(), varying.next()) {
             _ if self.volatile => {}
             (None, _) => {
-                let single: Vec<_> = args.iter().map(|arg| Vector::Constant(arg.base().clone(), 1)).collect();
+                let single: Vec<_> =
+                    args.iter().map(|arg| Vector::Constant(arg.base().clone(), 1)).collect();
                 return Ok(Vector::Constant(self.run(limits, &single, 1, result)?, rows));
             }
             (Some(Vector::Dictionary(dictionary, codes)), None) if dictionary.repays(rows) => {
-                if !self.mapped.as_ref().is_some_and(|(known, _)| known.as_ptr() == Arc::as_ptr(dictionary)) {
+                if !self
+                    .mapped
+                    .as_ref()
+                    .is_some_and(|(known, _)| known.as_ptr() == Arc::as_ptr(dictionary))
+                {
                     let entries = dictionary.values();
                     // An entry that fails may be one that no row uses, so the rows then decide.
-                    let image = self.run(limits, &resized(&entries.clone().into(), entries.len()), entries.len(), result);
-                    self.mapped = Some((Arc::downgrade(dictionary), image.ok().map(Dictionary::new)));
+                    let image = self.run(
+                        limits,
+                        &resized(&entries.clone().into(), entries.len()),
+                        entries.len(),
+                        result,
+                    );
+                    self.mapped =
+                        Some((Arc::downgrade(dictionary), image.ok().map(Dictionary::new)));
                 }
                 if let Some((_, Some(image))) = &self.mapped {
                     return Ok(Vector::Dictionary(image.clone(), codes.clone()));
@@ -310,7 +382,13 @@ impl Apply {
         Ok(self.run(limits, &args, rows, result)?.into())
     }
 
-    fn run(&mut self, limits: &Limits, args: &[Vector], rows: usize, result: DataType) -> Result<Array> {
+    fn run(
+        &mut self,
+        limits: &Limits,
+        args: &[Vector],
+        rows: usize,
+        result: DataType,
+    ) -> Result<Array> {
         let name = self.name;
         let failure = &|args: &[Vector], row: usize| {
             let Some(name) = name else { return cast::failure(args, row, result) };
@@ -324,6 +402,14 @@ impl Apply {
                 false => format!("{} {problem}", values.join(&format!(" {name} "))),
             })
         };
-        (self.kernel)(&Call { pool: &limits.pool, args, rows, result, max_bytes: limits.max_bytes, lenient: self.lenient, failure })
+        (self.kernel)(&Call {
+            pool: &limits.pool,
+            args,
+            rows,
+            result,
+            max_bytes: limits.max_bytes,
+            lenient: self.lenient,
+            failure,
+        })
     }
 }

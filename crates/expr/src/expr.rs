@@ -25,7 +25,9 @@ pub enum Kind {
     Column(ColumnId),
     Literal(Value),
     /// With `lenient`, a value that does not convert becomes null.
-    Cast { lenient: bool },
+    Cast {
+        lenient: bool,
+    },
     Call(String),
     And,
     Or,
@@ -58,7 +60,9 @@ impl Expr {
         let (function, mut args) = (find_function(name)?, args.into());
         Ok(match function.bind_to(&mut args, None)? {
             Binding::Rewrite(expr) => expr,
-            Binding::Kernel(data_type, _) => Self { kind: Kind::Call(function.name().into()), args, data_type },
+            Binding::Kernel(data_type, _) => {
+                Self { kind: Kind::Call(function.name().into()), args, data_type }
+            }
         })
     }
 
@@ -104,7 +108,8 @@ impl Expr {
     }
 
     pub fn case(branches: Vec<(Self, Self)>, otherwise: Self) -> Result<Self> {
-        let data_type = coerce::common_type_of(branches.iter().map(|(_, result)| result).chain([&otherwise]))?;
+        let data_type =
+            coerce::common_type_of(branches.iter().map(|(_, result)| result).chain([&otherwise]))?;
         let mut args = Vec::new();
         for (condition, result) in branches {
             args.extend([condition.condition()?, result.cast(data_type)?]);
@@ -161,7 +166,9 @@ impl Expr {
 
     /// Whether two evaluations on the same row may differ.
     pub fn is_volatile(&self) -> bool {
-        self.any(&mut |expr| expr.as_call().is_some_and(|(name, _)| crate::functions::is_volatile(name)))
+        self.any(&mut |expr| {
+            expr.as_call().is_some_and(|(name, _)| crate::functions::is_volatile(name))
+        })
     }
 
     pub fn is_constant(&self) -> bool {
@@ -185,7 +192,9 @@ impl Expr {
             missing = missing.or(position.is_none().then_some(id));
             Some(Self::column(position?, part.data_type))
         });
-        missing.map_or(Ok(expr), |id| Err(Error::internal(format_args!("column #{id} is not in its input"))))
+        missing.map_or(Ok(expr), |id| {
+            Err(Error::internal(format_args!("column #{id} is not in its input")))
+        })
     }
 
     /// The value of an expression that has no columns.
@@ -196,13 +205,18 @@ impl Expr {
         if !self.columns().is_empty() {
             return Err(Error::query("a constant is needed here, not a column"));
         }
-        Ok(Evaluator::for_constant(&Pool::heap(), self)?.evaluate(&Batch::new(Vec::new(), 1))?.value(0))
+        Ok(Evaluator::for_constant(&Pool::heap(), self)?
+            .evaluate(&Batch::new(Vec::new(), 1))?
+            .value(0))
     }
 
     /// A literal if the expression is constant. One that fails is left, since it may never be reached.
     pub fn folded(self) -> Self {
         match self.as_literal().is_none() && self.is_constant() {
-            true => self.constant_value().map(|value| Self::typed_literal(self.data_type, value)).unwrap_or(self),
+            true => self
+                .constant_value()
+                .map(|value| Self::typed_literal(self.data_type, value))
+                .unwrap_or(self),
             false => self,
         }
     }
@@ -210,13 +224,17 @@ impl Expr {
 
 impl Display for Expr {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let args = |separator: &str| self.args.iter().map(Self::to_string).collect::<Vec<_>>().join(separator);
+        let args = |separator: &str| {
+            self.args.iter().map(Self::to_string).collect::<Vec<_>>().join(separator)
+        };
         match &self.kind {
             Kind::Column(id) => write!(out, "#{id}"),
             Kind::Literal(Value::Text(text)) => write!(out, "'{text}'"),
             Kind::Literal(value) => write!(out, "{value}"),
             Kind::Cast { .. } => write!(out, "{}::{}", args(""), self.data_type),
-            Kind::Call(name) if name.starts_with(char::is_alphabetic) => write!(out, "{name}({})", args(", ")),
+            Kind::Call(name) if name.starts_with(char::is_alphabetic) => {
+                write!(out, "{name}({})", args(", "))
+            }
             Kind::Call(name) => write!(out, "({})", args(&format!(" {name} "))),
             Kind::And => write!(out, "({})", args(" AND ")),
             Kind::Or => write!(out, "({})", args(" OR ")),

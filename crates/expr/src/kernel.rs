@@ -5,7 +5,9 @@
 
 use bytemuck::Pod;
 use cupful_column::simd::vectorized;
-use cupful_column::{Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector};
+use cupful_column::{
+    Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector,
+};
 
 use crate::signature::Binding;
 
@@ -27,7 +29,10 @@ pub(crate) struct Call<'a> {
     pub failure: &'a dyn Fn(&[Vector], usize) -> Error,
 }
 
-pub(crate) fn kernel(result: DataType, run: impl FnMut(&Call<'_>) -> Result<Array> + Send + 'static) -> Result<Binding> {
+pub(crate) fn kernel(
+    result: DataType,
+    run: impl FnMut(&Call<'_>) -> Result<Array> + Send + 'static,
+) -> Result<Binding> {
     Ok(Binding::Kernel(result, Box::new(run)))
 }
 
@@ -42,7 +47,9 @@ pub(crate) fn by_row(
 impl Call<'_> {
     /// Valid where every argument is.
     pub fn validity(&self) -> Result<Option<Bitmap>> {
-        self.args.iter().try_fold(None, |all, arg| Bitmap::both(self.pool, all.as_ref(), arg.bitmap(self.pool)?.as_ref()))
+        self.args.iter().try_fold(None, |all, arg| {
+            Bitmap::both(self.pool, all.as_ref(), arg.bitmap(self.pool)?.as_ref())
+        })
     }
 
     pub fn flat(&self, index: usize) -> Result<Array> {
@@ -71,19 +78,32 @@ impl Call<'_> {
     }
 
     /// Combines the last two arguments. `apply` flags the pairs on which it fails.
-    pub fn try_zip<A: Pod, B: Pod, R: Pod>(&self, apply: impl Fn(A, B) -> (R, bool)) -> Result<Array> {
+    pub fn try_zip<A: Pod, B: Pod, R: Pod>(
+        &self,
+        apply: impl Fn(A, B) -> (R, bool),
+    ) -> Result<Array> {
         let first = self.args.len() - 2;
         let (left, right) = (self.flat(first)?, &self.args[first + 1]);
         let (lefts, rights) = (left.values::<A>(), right.base().values::<B>());
         let mut results = Buffer::scratch(self.pool, self.rows)?;
         let failed = match (right, rights) {
-            (Vector::Constant(..), &[right]) => fill(&mut results, lefts.iter().map(|&left| apply(left, right))),
-            _ => fill(&mut results, lefts.iter().zip(rights).map(|(&left, &right)| apply(left, right))),
+            (Vector::Constant(..), &[right]) => {
+                fill(&mut results, lefts.iter().map(|&left| apply(left, right)))
+            }
+            _ => fill(
+                &mut results,
+                lefts.iter().zip(rights).map(|(&left, &right)| apply(left, right)),
+            ),
         };
         self.settle(results, failed, &|row| apply(lefts[row], rights[right.base_row(row)]).1)
     }
 
-    fn settle<R: Pod>(&self, results: Buffer<R>, any_failed: bool, fails: &dyn Fn(usize) -> bool) -> Result<Array> {
+    fn settle<R: Pod>(
+        &self,
+        results: Buffer<R>,
+        any_failed: bool,
+        fails: &dyn Fn(usize) -> bool,
+    ) -> Result<Array> {
         let array = self.array(results)?;
         if any_failed { self.without_failures(array, fails) } else { Ok(array) }
     }
@@ -94,7 +114,8 @@ impl Call<'_> {
         match (0..self.rows).find(|&row| validity.get(row) && fails(row)) {
             Some(row) if !self.lenient => Err((self.failure)(self.args, row)),
             _ => {
-                let validity = Bitmap::from_fn(self.pool, self.rows, |row| validity.get(row) && !fails(row))?;
+                let validity =
+                    Bitmap::from_fn(self.pool, self.rows, |row| validity.get(row) && !fails(row))?;
                 Ok(array.with_validity(validity))
             }
         }
@@ -109,16 +130,30 @@ impl Call<'_> {
     }
 
     /// Calls `run` to push each row's value. With `skip_nulls`, a null argument gives a null.
-    pub fn by_row(&self, skip_nulls: bool, mut run: impl FnMut(&Row<'_>, &mut Builder) -> Result<()>) -> Result<Array> {
-        let columns: Vec<_> = self.args.iter().map(|arg| (arg.base().cells(), usize::from(matches!(arg, Vector::Flat(_))))).collect();
+    pub fn by_row(
+        &self,
+        skip_nulls: bool,
+        mut run: impl FnMut(&Row<'_>, &mut Builder) -> Result<()>,
+    ) -> Result<Array> {
+        let columns: Vec<_> = self
+            .args
+            .iter()
+            .map(|arg| (arg.base().cells(), usize::from(matches!(arg, Vector::Flat(_)))))
+            .collect();
         let bitmap = if skip_nulls { self.validity()? } else { None };
         let validity = Validity(bitmap.as_ref().map(Bitmap::words));
         let mut out = Builder::new(self.pool, self.result);
         out.reserve(self.rows, 0)?;
         for index in 0..self.rows {
-            if validity.get(index) { run(&Row { call: self, columns: &columns, index }, &mut out)? } else { out.push_null()? }
+            if validity.get(index) {
+                run(&Row { call: self, columns: &columns, index }, &mut out)?
+            } else {
+                out.push_null()?
+            }
             if out.heap_bytes() > self.max_bytes && self.rows > 1 {
-                return Err(Error::internal("an expression made too much text").with_lesson(TooManyRows));
+                return Err(
+                    Error::internal("an expression made too much text").with_lesson(TooManyRows)
+                );
             }
         }
         Ok(out.finish())
@@ -197,13 +232,20 @@ impl<'a> Row<'a> {
     }
 
     pub fn fail(&self, out: &mut Builder) -> Result<()> {
-        if self.call.lenient { out.push_null() } else { Err((self.call.failure)(self.call.args, self.index)) }
+        if self.call.lenient {
+            out.push_null()
+        } else {
+            Err((self.call.failure)(self.call.args, self.index))
+        }
     }
 
     /// Refuses, before it is built, a value longer than a row may be.
     pub fn check_length(&self, bytes: usize) -> Result<()> {
         match bytes > self.call.pool.max_row_bytes().min(self.call.max_bytes.saturating_mul(1024)) {
-            true => Err(Error::needs_budget(format_args!("a text of {bytes} bytes"), bytes.saturating_mul(16))),
+            true => Err(Error::needs_budget(
+                format_args!("a text of {bytes} bytes"),
+                bytes.saturating_mul(16),
+            )),
             false => Ok(()),
         }
     }

@@ -35,7 +35,11 @@ impl Function {
     }
 
     /// Casts the arguments as the function needs. `result` is known when a plan is bound again to run.
-    pub(crate) fn bind_to(&'static self, exprs: &mut Vec<Expr>, result: Option<DataType>) -> Result<Binding> {
+    pub(crate) fn bind_to(
+        &'static self,
+        exprs: &mut Vec<Expr>,
+        result: Option<DataType>,
+    ) -> Result<Binding> {
         let given = exprs.iter().map(|expr| expr.data_type).collect();
         (self.bind)(&mut Args { function: self, exprs, given, result })
     }
@@ -89,15 +93,24 @@ impl Args<'_> {
     /// Casts an argument, if that may be done without being asked.
     pub fn coerce(&mut self, index: usize, to: DataType) -> Result<()> {
         let from = self.type_of(index);
-        let is_alike = (from.is_integer() && to.is_integer()) || (from.is_timestamp() && to.is_timestamp());
-        self.require(is_alike || coerce::common_type(from, to) == Some(to) || coerce::is_text_literal(&self.exprs[index]))?;
+        let is_alike =
+            (from.is_integer() && to.is_integer()) || (from.is_timestamp() && to.is_timestamp());
+        self.require(
+            is_alike
+                || coerce::common_type(from, to) == Some(to)
+                || coerce::is_text_literal(&self.exprs[index]),
+        )?;
         self.force(index, to)
     }
 
     /// Requires these types, of which those after the first `least` may be left out.
     pub fn expect(&mut self, least: usize, types: &[DataType]) -> Result<()> {
         self.count(least, types.len())?;
-        types.iter().take(self.len()).enumerate().try_for_each(|(index, &to)| self.coerce(index, to))
+        types
+            .iter()
+            .take(self.len())
+            .enumerate()
+            .try_for_each(|(index, &to)| self.coerce(index, to))
     }
 
     /// Casts all arguments to the type that they have in common.
@@ -114,7 +127,11 @@ impl Args<'_> {
     /// The value of an argument that may not vary from row to row.
     pub fn constant(&mut self, index: usize) -> Result<Value> {
         if !self.exprs[index].is_constant() {
-            return Err(Error::query(format!("argument {} of {} must be a constant", index + 1, self.name())));
+            return Err(Error::query(format!(
+                "argument {} of {} must be a constant",
+                index + 1,
+                self.name()
+            )));
         }
         let value = self.exprs[index].constant_value()?;
         self.exprs[index] = Expr::typed_literal(self.type_of(index), value.clone());
@@ -132,6 +149,11 @@ impl Args<'_> {
 /// The candidate that `name` is most likely a slip for, if any is close.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|left, right| left.0.total_cmp(&right.0)).map(|(_, best)| best)
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|left, right| left.0.total_cmp(&right.0))
+        .map(|(_, best)| best)
 }

@@ -19,7 +19,12 @@ pub struct Filter {
 impl Stage for Filter {
     fn operator(&self) -> Result<Box<dyn Operator>> {
         let condition = Evaluator::new(&self.space, &self.condition)?;
-        Ok(Box::new(FilterOperator { space: self.space.clone(), condition, keep: self.keep.clone(), output: None }))
+        Ok(Box::new(FilterOperator {
+            space: self.space.clone(),
+            condition,
+            keep: self.keep.clone(),
+            output: None,
+        }))
     }
 }
 
@@ -49,10 +54,25 @@ pub struct Projection {
 
 impl Stage for Projection {
     fn operator(&self) -> Result<Box<dyn Operator>> {
-        let exprs = self.exprs.iter().map(|expr| Evaluator::new(&self.space, expr)).collect::<Result<_>>()?;
-        let computed = self.exprs.iter().filter(|expr| !expr.args.is_empty()).map(|expr| expr.data_type.width()).sum::<usize>();
+        let exprs = self
+            .exprs
+            .iter()
+            .map(|expr| Evaluator::new(&self.space, expr))
+            .collect::<Result<_>>()?;
+        let computed = self
+            .exprs
+            .iter()
+            .filter(|expr| !expr.args.is_empty())
+            .map(|expr| expr.data_type.width())
+            .sum::<usize>();
         let max_rows = (4 * self.space.tuning.batch_bytes / computed.max(1)).max(1);
-        Ok(Box::new(ProjectionOperator { space: self.space.clone(), exprs, input: None, max_rows, rows_at_once: max_rows }))
+        Ok(Box::new(ProjectionOperator {
+            space: self.space.clone(),
+            exprs,
+            input: None,
+            max_rows,
+            rows_at_once: max_rows,
+        }))
     }
 }
 
@@ -79,10 +99,14 @@ impl Operator for ProjectionOperator {
             let part = input.slice(pool, 0..rows)?;
             match self.exprs.iter_mut().map(|expr| expr.evaluate(&part)).collect() {
                 Ok(columns) => {
-                    self.input = (rows < input.rows()).then(|| input.slice(pool, rows..input.rows())).transpose()?;
+                    self.input = (rows < input.rows())
+                        .then(|| input.slice(pool, rows..input.rows()))
+                        .transpose()?;
                     return Ok(Some(Batch::new(columns, rows)));
                 }
-                Err(error) if error.lesson::<TooManyRows>().is_some() => self.rows_at_once = rows.div_ceil(4),
+                Err(error) if error.lesson::<TooManyRows>().is_some() => {
+                    self.rows_at_once = rows.div_ceil(4)
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -29,7 +29,12 @@ impl Admission {
     /// Shares `total_bytes` out in parts of at least `least_bytes`.
     pub fn new(total_bytes: usize, least_bytes: usize) -> Arc<Self> {
         let least_bytes = least_bytes.min(total_bytes);
-        Arc::new(Self { total_bytes, least_bytes, state: Mutex::default(), changed: Condvar::new() })
+        Arc::new(Self {
+            total_bytes,
+            least_bytes,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        })
     }
 
     /// Waits for a share. `check` is polled meanwhile, and its error ends the wait.
@@ -74,7 +79,8 @@ impl Ticket {
     pub fn rebalance(&mut self, needed_bytes: usize, divisor: usize) {
         let mut state = self.admission.state.lock();
         let fair = self.admission.fair_bytes(&state, self.bytes);
-        let bytes = (fair / divisor).max(needed_bytes.max(self.admission.least_bytes).min(fair.max(self.bytes)));
+        let bytes = (fair / divisor)
+            .max(needed_bytes.max(self.admission.least_bytes).min(fair.max(self.bytes)));
         state.granted_bytes = state.granted_bytes - self.bytes + bytes;
         self.bytes = bytes;
         self.admission.changed.notify_all();

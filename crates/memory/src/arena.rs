@@ -75,7 +75,8 @@ impl Arena {
     }
 
     pub fn free(&mut self, address: NonNull<u8>, bytes: usize) {
-        let mut first = (address.addr().get() - self.map.as_ptr().addr() - self.origin) / PAGE_BYTES;
+        let mut first =
+            (address.addr().get() - self.map.as_ptr().addr() - self.origin) / PAGE_BYTES;
         let mut length = bytes / PAGE_BYTES;
         length += self.free.remove(&(first + length)).unwrap_or(0);
         if let Some((&before, &before_length)) = self.free.range(..first).next_back()
@@ -129,6 +130,8 @@ mod system {
     pub unsafe fn discard(map: &MmapMut, offset: usize, bytes: usize) {
         // SAFETY: the caller's promise. The call fails only for locked memory, which stays usable.
         #[cfg(unix)]
-        let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, bytes) };
+        let _ = unsafe {
+            map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, offset, bytes)
+        };
     }
 }

@@ -202,7 +202,12 @@ impl Deref for Bytes {
     fn deref(&self) -> &[u8] {
         let Some(block) = &self.block else { return bytemuck::cast_slice::<u128, u8>(&[]) };
         // SAFETY: `freeze` and `slice` keep the range inside the block, which no longer changes.
-        unsafe { std::slice::from_raw_parts(block.address.as_ptr().add(self.range.start), self.range.len()) }
+        unsafe {
+            std::slice::from_raw_parts(
+                block.address.as_ptr().add(self.range.start),
+                self.range.len(),
+            )
+        }
     }
 }
 

@@ -71,7 +71,9 @@ impl State {
             return Some(block);
         }
         let arena_limit = self.arena_limit(limit_bytes);
-        let fits = |arena: &Arena, run: &_| arena.resident_bytes() + arena.growth_bytes(run) <= arena_limit;
+        let fits = |arena: &Arena, run: &_| {
+            arena.resident_bytes() + arena.growth_bytes(run) <= arena_limit
+        };
         let mut run = self.arena.first_fit(pages);
         if !run.as_ref().is_some_and(|run| fits(&self.arena, run)) {
             self.flush_cache();
@@ -161,7 +163,8 @@ impl Pool {
     /// A pool for a budget of `budget_bytes`, of which the host needs `overhead_bytes` itself.
     pub fn new(budget_bytes: usize, overhead_bytes: usize) -> Result<Self> {
         let limit_bytes = budget_bytes.saturating_sub(overhead_bytes);
-        let arena = Arena::new(limit_bytes).map_err(|cause| Error::io("reserving the memory budget", cause))?;
+        let arena = Arena::new(limit_bytes)
+            .map_err(|cause| Error::io("reserving the memory budget", cause))?;
         let cached = vec![Vec::new(); MAX_CACHED_BLOCK_BYTES / PAGE_BYTES + 1];
         Ok(Self(Some(Arc::new(Shared {
             limit_bytes,
@@ -306,12 +309,14 @@ impl Drop for Block {
     fn drop(&mut self) {
         match &self.pool.0 {
             _ if self.bytes == 0 => {}
-            Some(shared) if self.bytes > MAX_HEAP_BLOCK_BYTES => shared.release(self.bytes, |state| {
-                match state.cached.get_mut(self.bytes / PAGE_BYTES) {
-                    Some(blocks) => blocks.push(self.address),
-                    None => state.arena.free(self.address, self.bytes),
-                }
-            }),
+            Some(shared) if self.bytes > MAX_HEAP_BLOCK_BYTES => {
+                shared.release(self.bytes, |state| {
+                    match state.cached.get_mut(self.bytes / PAGE_BYTES) {
+                        Some(blocks) => blocks.push(self.address),
+                        None => state.arena.free(self.address, self.bytes),
+                    }
+                })
+            }
             _ => {
                 // SAFETY: `allocate` made this block from the heap, with this layout.
                 unsafe {

@@ -11,7 +11,8 @@ pub fn parse_size(text: &str) -> Result<u64> {
         Error::query(format!("\"{text}\" is not a size")).with_help("write it like 64MiB or 2GB")
     };
     let trimmed = text.trim();
-    let (number, unit) = trimmed.split_at(trimmed.find(char::is_alphabetic).unwrap_or(trimmed.len()));
+    let (number, unit) =
+        trimmed.split_at(trimmed.find(char::is_alphabetic).unwrap_or(trimmed.len()));
     let unit_bytes: u64 = match unit.to_ascii_lowercase().as_str() {
         "" | "b" => 1,
         "k" | "kib" => 1 << 10,

@@ -26,7 +26,8 @@ impl Workers {
 
     fn pool(&self) -> Result<&ThreadPool> {
         let start = || {
-            let builder = ThreadPoolBuilder::new().num_threads(self.threads - 1).stack_size(STACK_BYTES);
+            let builder =
+                ThreadPoolBuilder::new().num_threads(self.threads - 1).stack_size(STACK_BYTES);
             let pool = builder.thread_name(|index| format!("cupful-{index}")).build();
             pool.map_err(|cause| Error::io("starting threads", std::io::Error::other(cause)))
         };
@@ -58,18 +59,39 @@ impl Deref for Context {
 
 impl Context {
     pub fn new(space: Arc<Workspace>, workers: Arc<Workers>, ticket: Ticket) -> Self {
-        Self { space, threads: workers.threads, workers, share: Share::Ticket(Arc::new(Mutex::new(ticket))) }
+        Self {
+            space,
+            threads: workers.threads,
+            workers,
+            share: Share::Ticket(Arc::new(Mutex::new(ticket))),
+        }
     }
 
     /// A context with a pool and threads of its own, for using an operator without a session.
     pub fn standalone(budget_bytes: usize, threads: usize, tuning: Tuning) -> Result<Self> {
-        let space = Workspace::new(Pool::new(budget_bytes, 0)?, tuning, SpillSettings::default(), Cancel::default());
-        Ok(Self { space, workers: Workers::new(threads), threads: threads.max(1), share: Share::Fixed(budget_bytes / 4 * 3) })
+        let space = Workspace::new(
+            Pool::new(budget_bytes, 0)?,
+            tuning,
+            SpillSettings::default(),
+            Cancel::default(),
+            Arc::default(),
+        );
+        Ok(Self {
+            space,
+            workers: Workers::new(threads),
+            threads: threads.max(1),
+            share: Share::Fixed(budget_bytes / 4 * 3),
+        })
     }
 
     /// For work nested inside one thread's grant.
     pub fn nested(space: &Arc<Workspace>, grant_bytes: usize) -> Self {
-        Self { space: space.clone(), workers: Workers::new(1), threads: 1, share: Share::Fixed(grant_bytes) }
+        Self {
+            space: space.clone(),
+            workers: Workers::new(1),
+            threads: 1,
+            share: Share::Fixed(grant_bytes),
+        }
     }
 
     pub fn with_max_threads(self, threads: usize) -> Self {
@@ -96,13 +118,21 @@ impl Context {
 
     /// Runs `work` on each item at once, and returns the first error. After one, `work` should
     /// notice the flag and return. A panic becomes an error, so it never reaches the host.
-    pub fn in_parallel<T: Send>(&self, items: Vec<T>, work: impl Fn(T, &AtomicBool) -> Result<()> + Sync) -> Result<()> {
+    pub fn in_parallel<T: Send>(
+        &self,
+        items: Vec<T>,
+        work: impl Fn(T, &AtomicBool) -> Result<()> + Sync,
+    ) -> Result<()> {
         let (failed, first_error) = (AtomicBool::new(false), Mutex::new(None::<Error>));
         let run = |item: T| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| work(item, &failed))).unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                Err(Error::internal(text.unwrap_or("a thread panicked")))
-            });
+            let outcome =
+                catch_unwind(AssertUnwindSafe(|| work(item, &failed))).unwrap_or_else(|panic| {
+                    let text = panic
+                        .downcast_ref::<String>()
+                        .map(String::as_str)
+                        .or(panic.downcast_ref::<&str>().copied());
+                    Err(Error::internal(text.unwrap_or("a thread panicked")))
+                });
             if let Err(error) = outcome {
                 first_error.lock().get_or_insert(error);
                 failed.store(true, Relaxed);

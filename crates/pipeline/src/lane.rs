@@ -23,7 +23,11 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub fn new(space: &Arc<Workspace>, reader: Box<dyn Reader>, operators: Vec<Box<dyn Operator>>) -> Self {
+    pub fn new(
+        space: &Arc<Workspace>,
+        reader: Box<dyn Reader>,
+        operators: Vec<Box<dyn Operator>>,
+    ) -> Self {
         let outputs = (0..=operators.len()).map(|_| None).collect();
         Self { space: space.clone(), reader, operators, outputs, morsel: None }
     }

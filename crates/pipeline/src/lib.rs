@@ -6,17 +6,21 @@
 
 mod context;
 mod lane;
+mod limit;
 mod order;
 mod roles;
 mod run;
+mod scan;
 mod sinks;
 mod sources;
 mod stream;
 
 pub use context::{Context, Workers};
+pub use limit::Limit;
 pub use order::{Reorder, ReorderWriter, RowNumbers};
 pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
 pub use run::Pipeline;
+pub use scan::{Picker, Predicate, RangeHint, ScanRequest};
 pub use sinks::Spool;
 pub use sources::{Concatenation, Morsels, Slices};
 pub use stream::Stream;

@@ -60,8 +60,16 @@ impl State {
 }
 
 impl<'a> Reorder<'a> {
-    pub fn new(space: &Arc<Workspace>, output: impl FnMut(&[u8]) -> Result<()> + Send + 'a) -> Self {
-        Self { space: space.clone(), output: Mutex::new(Box::new(output)), state: Mutex::default(), advanced: Condvar::new() }
+    pub fn new(
+        space: &Arc<Workspace>,
+        output: impl FnMut(&[u8]) -> Result<()> + Send + 'a,
+    ) -> Self {
+        Self {
+            space: space.clone(),
+            output: Mutex::new(Box::new(output)),
+            state: Mutex::default(),
+            advanced: Condvar::new(),
+        }
     }
 
     pub fn writer(&self) -> ReorderWriter<'_, 'a> {
@@ -97,7 +105,9 @@ impl ReorderWriter<'_, '_> {
         let reorder = self.reorder;
         let mut state = reorder.state.lock();
         // The head's owner is running, never waiting here, so this wait ends.
-        reorder.advanced.wait_while(&mut state, |state| state.head != morsel && state.finished.len() >= WINDOW_MORSELS && !state.abandoned);
+        reorder.advanced.wait_while(&mut state, |state| {
+            state.head != morsel && state.finished.len() >= WINDOW_MORSELS && !state.abandoned
+        });
         state.finished.insert(morsel, self.waiting.take());
         while let Some(chain) = state.take_head() {
             parking_lot::MutexGuard::unlocked(&mut state, || reorder.drain(chain))?;

@@ -5,15 +5,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cupful_column::Result;
+use cupful_column::{Batch, Result};
 
 use crate::lane::{Lane, Step};
-use crate::{Context, Needs, Sink, Source, Stage};
+use crate::{Context, Needs, Operator, Sink, Source, Stage};
 
 #[derive(Clone)]
 pub struct Pipeline {
     source: Arc<dyn Source>,
     stages: Vec<Arc<dyn Stage>>,
+    /// If the last stage only picks columns, which they are.
+    picked: Option<Vec<usize>>,
 }
 
 pub(crate) struct Grants {
@@ -24,16 +26,30 @@ pub(crate) struct Grants {
 
 impl Pipeline {
     pub fn new(source: impl Source + 'static) -> Self {
-        Self::from_shared(Arc::new(source))
-    }
-
-    pub fn from_shared(source: Arc<dyn Source>) -> Self {
-        Self { source, stages: Vec::new() }
+        Self { source: Arc::new(source), stages: Vec::new(), picked: None }
     }
 
     pub fn then(mut self, stage: impl Stage + 'static) -> Self {
         self.stages.push(Arc::new(stage));
-        self
+        Self { picked: None, ..self }
+    }
+
+    /// Keeps these columns. Picks in a row become one stage.
+    pub fn pick(mut self, mut columns: Vec<usize>) -> Self {
+        if let Some(earlier) = self.picked.take() {
+            self.stages.pop();
+            columns.iter_mut().for_each(|column| *column = earlier[*column]);
+        }
+        Self { picked: Some(columns.clone()), ..self.map(move |batch| Ok(batch.project(&columns))) }
+    }
+
+    /// Adds a stage that turns each batch into one other.
+    pub fn map(self, change: impl Fn(Batch) -> Result<Batch> + Send + Sync + 'static) -> Self {
+        self.then(Map { change: Arc::new(change), output: None })
+    }
+
+    pub fn stage_count(&self) -> usize {
+        self.stages.len()
     }
 
     pub fn is_serial(&self) -> bool {
@@ -51,7 +67,11 @@ impl Pipeline {
     /// What one thread needs for the source, and for the batches in flight.
     pub(crate) fn lane_needs(&self, context: &Context) -> Needs {
         let source = self.source.needs();
-        Needs { least_bytes: source.least_bytes + (4 + self.stages.len()) * context.tuning.batch_bytes, ..source }
+        Needs {
+            least_bytes: source.least_bytes
+                + (4 + self.stages.len() / 2) * context.tuning.batch_bytes,
+            ..source
+        }
     }
 
     /// What running on one thread takes, sink aside.
@@ -60,7 +80,8 @@ impl Pipeline {
     }
 
     pub(crate) fn grants(&self, context: &Context, sink: Needs) -> Grants {
-        let (source, available) = (self.source.needs(), context.working_bytes().saturating_sub(self.shared_bytes()));
+        let (source, available) =
+            (self.source.needs(), context.working_bytes().saturating_sub(self.shared_bytes()));
         let least = self.lane_needs(context).least_bytes + sink.least_bytes;
         let threads = (available / least).min(context.threads()).min(self.max_threads()).max(1);
         let elastic_roles = usize::from(source.elastic) + usize::from(sink.elastic);
@@ -75,10 +96,13 @@ impl Pipeline {
     }
 
     pub fn run(self, context: &Context, sink: &dyn Sink) -> Result<()> {
-        context.with_ticket(|ticket| ticket.rebalance(self.least_bytes(context) + sink.needs().least_bytes, 1));
+        context.with_ticket(|ticket| {
+            ticket.rebalance(self.least_bytes(context) + sink.needs().least_bytes, 1)
+        });
         let grants = self.grants(context, sink.needs());
         context.in_parallel(vec![(); grants.threads], |(), failed| {
-            let (mut lane, mut writer) = (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
+            let (mut lane, mut writer) =
+                (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
             while !failed.load(Relaxed) {
                 match lane.step()? {
                     Step::Rows(morsel, batch) => writer.push(morsel, batch)?,
@@ -91,5 +115,28 @@ impl Pipeline {
             }
             Ok(())
         })
+    }
+}
+
+#[derive(Clone)]
+struct Map {
+    change: Arc<dyn Fn(Batch) -> Result<Batch> + Send + Sync>,
+    output: Option<Batch>,
+}
+
+impl Stage for Map {
+    fn operator(&self) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Operator for Map {
+    fn push(&mut self, batch: Batch) -> Result<()> {
+        self.output = Some((self.change)(batch)?);
+        Ok(())
+    }
+
+    fn pull(&mut self) -> Result<Option<Batch>> {
+        Ok(self.output.take())
     }
 }

@@ -16,7 +16,8 @@ pub struct Spool {
 
 impl Spool {
     pub fn collect(context: &Context, pipeline: Pipeline, types: &[DataType]) -> Result<Partition> {
-        let spool = Self { space: Arc::clone(context), rows: Mutex::new(Partition::empty(&types.into())) };
+        let spool =
+            Self { space: Arc::clone(context), rows: Mutex::new(Partition::empty(&types.into())) };
         pipeline.run(context, &spool)?;
         Ok(spool.rows.into_inner())
     }
@@ -28,7 +29,11 @@ impl Sink for Spool {
     }
 
     fn writer(&self, _: usize) -> Result<Box<dyn Writer + '_>> {
-        Ok(Box::new(SpoolWriter { spool: self, scatter: Scatter::single(&self.space, self.rows.lock().types()), last_ended: None }))
+        Ok(Box::new(SpoolWriter {
+            spool: self,
+            scatter: Scatter::single(&self.space, self.rows.lock().types()),
+            last_ended: None,
+        }))
     }
 }
 
@@ -41,7 +46,11 @@ struct SpoolWriter<'a> {
 impl SpoolWriter<'_> {
     /// Consecutive morsels can share a page, since no other writer's rows come between them.
     fn enter(&mut self, morsel: u64) -> Result<()> {
-        if self.last_ended.is_some_and(|last| last + 1 == morsel) { Ok(()) } else { self.scatter.set_sequence(morsel) }
+        if self.last_ended.is_some_and(|last| last + 1 == morsel) {
+            Ok(())
+        } else {
+            self.scatter.set_sequence(morsel)
+        }
     }
 }
 

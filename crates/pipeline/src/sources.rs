@@ -21,11 +21,14 @@ impl Slices {
     }
 
     pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
-        let Some(batch) = self.batch.as_ref().filter(|batch| self.next_row < batch.rows()) else { return Ok(None) };
+        let Some(batch) = self.batch.as_ref().filter(|batch| self.next_row < batch.rows()) else {
+            return Ok(None);
+        };
         let start = self.next_row;
         // Twice the usual limits, so that a batch that is a little over is not left with a sliver.
         let (max_rows, max_bytes) = (2 * space.tuning.batch_rows, 2 * space.tuning.batch_bytes);
-        if start == 0 && batch.rows() <= max_rows && batch.rows_within(0, max_bytes) == batch.rows() {
+        if start == 0 && batch.rows() <= max_rows && batch.rows_within(0, max_bytes) == batch.rows()
+        {
             return Ok(self.batch.take());
         }
         let slice = batch.slice(&space.pool, start..batch.rows().min(start + max_rows / 2))?;
@@ -83,7 +86,9 @@ struct QueueSource<T, F> {
     open: F,
 }
 
-impl<T: Send + 'static, M: Morsels<T> + 'static, F: Fn(usize) -> Result<M> + Send + Sync> Source for QueueSource<T, F> {
+impl<T: Send + 'static, M: Morsels<T> + 'static, F: Fn(usize) -> Result<M> + Send + Sync> Source
+    for QueueSource<T, F>
+{
     fn needs(&self) -> Needs {
         self.needs
     }
@@ -93,7 +98,11 @@ impl<T: Send + 'static, M: Morsels<T> + 'static, F: Fn(usize) -> Result<M> + Sen
     }
 
     fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(QueueReader { queue: self.queue.clone(), morsels: (self.open)(grant_bytes)?, item: None }))
+        Ok(Box::new(QueueReader {
+            queue: self.queue.clone(),
+            morsels: (self.open)(grant_bytes)?,
+            item: None,
+        }))
     }
 }
 
@@ -107,6 +116,11 @@ impl Pipeline {
         Self::new(QueueSource { queue: Queue::new(items), needs, open })
     }
 
+    /// A source of one morsel, which is whatever `next_batch` gives.
+    pub fn from_fn(next_batch: impl FnMut() -> Result<Option<Batch>> + Send + 'static) -> Self {
+        Self::from_items(vec![next_batch], Needs::default(), |_| Ok(Generator(None)))
+    }
+
     pub fn from_batches(batches: Vec<Batch>) -> Self {
         Self::from_items(batches, Needs::default(), |_| Ok(Batches(None)))
     }
@@ -114,6 +128,19 @@ impl Pipeline {
     /// The rows of the partitions, one after another.
     pub fn from_partitions(space: &Arc<Workspace>, partitions: Vec<Partition>) -> Self {
         Self::new(PartitionSource::new(space, partitions))
+    }
+}
+
+struct Generator<F>(Option<F>);
+
+impl<F: FnMut() -> Result<Option<Batch>> + Send> Morsels<F> for Generator<F> {
+    fn start(&mut self, next_batch: F) -> Result<()> {
+        self.0 = Some(next_batch);
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        self.0.as_mut().map_or(Ok(None), |next_batch| next_batch())
     }
 }
 
@@ -143,7 +170,11 @@ struct PartitionSource {
 impl PartitionSource {
     fn new(space: &Arc<Workspace>, partitions: Vec<Partition>) -> Self {
         let scans = partitions.iter().rev().map(|partition| partition.scan(space)).collect();
-        Self { space: space.clone(), scans: Arc::new(Mutex::new((0, scans))), rows: partitions.iter().map(Partition::rows).sum() }
+        Self {
+            space: space.clone(),
+            scans: Arc::new(Mutex::new((0, scans))),
+            rows: partitions.iter().map(Partition::rows).sum(),
+        }
     }
 }
 
@@ -189,7 +220,7 @@ impl Reader for PageReader {
 pub struct Concatenation {
     context: Context,
     parts: Arc<[Pipeline]>,
-    
+
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -211,7 +242,10 @@ impl Source for Concatenation {
         let each = || self.parts.iter().map(|part| part.lane_needs(&self.context));
         let least_bytes = each().map(|needs| needs.least_bytes).max().unwrap_or(0);
         let shared_bytes: usize = self.parts.iter().map(Pipeline::shared_bytes).sum();
-        Needs { least_bytes: least_bytes + shared_bytes, elastic: each().any(|needs| needs.elastic) }
+        Needs {
+            least_bytes: least_bytes + shared_bytes,
+            elastic: each().any(|needs| needs.elastic),
+        }
     }
 
     fn max_readers(&self) -> usize {
@@ -237,7 +271,9 @@ impl Reader for PartsReader {
             self.lane.take_if(|(index, _)| *index != progress.part);
             let (_, lane) = match &mut self.lane {
                 Some(lane) => lane,
-                none => none.insert((progress.part, part.lane(&self.source.context, self.grant_bytes)?)),
+                none => {
+                    none.insert((progress.part, part.lane(&self.source.context, self.grant_bytes)?))
+                }
             };
             if lane.claim_morsel()?.is_some() {
                 progress.next_morsel += 1;

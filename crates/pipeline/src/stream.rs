@@ -31,9 +31,17 @@ pub struct Stream {
 impl Stream {
     pub fn new(context: Context, pipeline: Pipeline) -> Result<Self> {
         // Half is left for queries that the reader runs while this one is open.
-        context.with_ticket(|ticket| ticket.rebalance(pipeline.least_bytes(&context) + QUEUE_BYTES, 2));
+        context.with_ticket(|ticket| {
+            ticket.rebalance(pipeline.least_bytes(&context) + QUEUE_BYTES, 2)
+        });
         let grants = pipeline.grants(&context, Needs::fixed(QUEUE_BYTES));
-        let queue = |_| Ok(Queue { lane: Some(pipeline.lane(&context, grants.source_bytes)?), steps: VecDeque::new(), bytes: 0 });
+        let queue = |_| {
+            Ok(Queue {
+                lane: Some(pipeline.lane(&context, grants.source_bytes)?),
+                steps: VecDeque::new(),
+                bytes: 0,
+            })
+        };
         let queues = (0..grants.threads).map(queue).collect::<Result<_>>()?;
         Ok(Self { context, queues, next_morsel: 0 })
     }
@@ -41,7 +49,9 @@ impl Stream {
     /// The next rows, copied out of the budget for the caller to keep.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
-            let is_next = |queue: &&mut Queue| queue.steps.front().is_some_and(|step| step.0 == self.next_morsel);
+            let is_next = |queue: &&mut Queue| {
+                queue.steps.front().is_some_and(|step| step.0 == self.next_morsel)
+            };
             if let Some(queue) = self.queues.iter_mut().find(is_next)
                 && let Some((_, batch, bytes)) = queue.steps.pop_front()
             {
@@ -63,11 +73,17 @@ impl Stream {
 
     fn run_round(&mut self) -> Result<()> {
         let pool = &self.context.pool;
-        let mut ready: Vec<_> = self.queues.iter_mut().filter(|queue| queue.lane.is_some() && queue.bytes < QUEUE_BYTES).collect();
+        let mut ready: Vec<_> = self
+            .queues
+            .iter_mut()
+            .filter(|queue| queue.lane.is_some() && queue.bytes < QUEUE_BYTES)
+            .collect();
         // The lane that the reader is waiting for runs on the reader's thread.
         ready.sort_by_key(|queue| queue.lane.as_ref().and_then(Lane::morsel));
         self.context.in_parallel(ready, |queue, failed| {
-            while let Some(lane) = queue.lane.as_mut().filter(|_| queue.bytes < QUEUE_BYTES && !failed.load(Relaxed)) {
+            while let Some(lane) =
+                queue.lane.as_mut().filter(|_| queue.bytes < QUEUE_BYTES && !failed.load(Relaxed))
+            {
                 let (morsel, batch) = match lane.step()? {
                     // A copy, so that a queued row pins nothing larger than itself.
                     Step::Rows(morsel, batch) => (morsel, Some(batch.copy_to(pool)?)),
@@ -77,7 +93,10 @@ impl Stream {
                         break;
                     }
                 };
-                let bytes = STEP_BYTES + batch.as_ref().map_or(0, |batch| batch.flat_bytes() + batch.columns().len() * STEP_BYTES);
+                let bytes = STEP_BYTES
+                    + batch
+                        .as_ref()
+                        .map_or(0, |batch| batch.flat_bytes() + batch.columns().len() * STEP_BYTES);
                 queue.bytes += bytes;
                 queue.steps.push_back((morsel, batch, bytes));
             }

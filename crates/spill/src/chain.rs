@@ -47,7 +47,12 @@ impl Chain {
 
     pub fn new(space: &Workspace) -> Self {
         let region = Arc::new(RwLock::new(Region::new(space)));
-        Self(Arc::new(Mutex::new(Pages { region, on_disk: 0, resident: VecDeque::new(), enlisted: false })))
+        Self(Arc::new(Mutex::new(Pages {
+            region,
+            on_disk: 0,
+            resident: VecDeque::new(),
+            enlisted: false,
+        })))
     }
 
     /// Appends a page whose first [`Self::HEADER_BYTES`] are free. Readers can see `tag` before
@@ -57,7 +62,8 @@ impl Chain {
         page[..Self::HEADER_BYTES].copy_from_slice(bytemuck::bytes_of(&header));
         let spill = space.tuning.always_spill || space.pool.is_tight();
         if !spill && (page.len() < page.capacity() / 2 || page.capacity() < MIN_RESIDENT_BYTES) {
-            let mut fitted = Buffer::with_capacity(&space.pool, page.len().max(MIN_RESIDENT_BYTES))?;
+            let mut fitted =
+                Buffer::with_capacity(&space.pool, page.len().max(MIN_RESIDENT_BYTES))?;
             fitted.extend_from_slice(&page)?;
             page = fitted;
         }
@@ -116,10 +122,16 @@ impl ChainCursor {
         if self.header.is_none() {
             let pages = self.chain.0.lock();
             self.header = match self.index.checked_sub(pages.on_disk) {
-                Some(at) => pages.resident.get(at as usize).map(|page| bytemuck::pod_read_unaligned(&page[..Chain::HEADER_BYTES])),
+                Some(at) => pages
+                    .resident
+                    .get(at as usize)
+                    .map(|page| bytemuck::pod_read_unaligned(&page[..Chain::HEADER_BYTES])),
                 None => {
                     let mut header = [0; 2];
-                    pages.region.read().read_at(self.offset, bytemuck::bytes_of_mut(&mut header))?;
+                    pages
+                        .region
+                        .read()
+                        .read_at(self.offset, bytemuck::bytes_of_mut(&mut header))?;
                     Some(header)
                 }
             };
@@ -133,7 +145,11 @@ impl ChainCursor {
         let pages = self.chain.0.lock();
         let claim = match self.index.checked_sub(pages.on_disk) {
             Some(at) => Claim::Resident(pages.resident[at as usize].clone()),
-            None => Claim::OnDisk { region: pages.region.clone(), offset: self.offset, bytes: bytes as usize },
+            None => Claim::OnDisk {
+                region: pages.region.clone(),
+                offset: self.offset,
+                bytes: bytes as usize,
+            },
         };
         self.index += 1;
         self.offset += bytes;

@@ -27,7 +27,7 @@ pub(crate) struct Disk {
     files: Mutex<Files>,
     /// Chains with pages in memory, oldest first.
     resident: Mutex<VecDeque<Weak<Mutex<Pages>>>>,
-    written_bytes: AtomicU64,
+    written_bytes: Arc<AtomicU64>,
     calls: AtomicU64,
     failing_call: Option<u64>,
 }
@@ -47,15 +47,16 @@ struct Extent {
 }
 
 impl Disk {
-    pub fn new(pool: &Pool, settings: SpillSettings, failing_call: Option<u64>) -> Arc<Self> {
-        let (files, resident, written_bytes, calls) = Default::default();
+    pub fn new(
+        pool: &Pool,
+        settings: SpillSettings,
+        written_bytes: Arc<AtomicU64>,
+        failing_call: Option<u64>,
+    ) -> Arc<Self> {
+        let (files, resident, calls) = Default::default();
         let disk = Arc::new(Self { settings, files, resident, written_bytes, calls, failing_call });
         pool.register(Arc::downgrade(&disk) as Weak<dyn Reclaim>);
         disk
-    }
-
-    pub fn written_bytes(&self) -> u64 {
-        self.written_bytes.load(Relaxed)
     }
 
     pub fn enlist(&self, pages: Weak<Mutex<Pages>>) {
@@ -86,13 +87,18 @@ impl Disk {
         let index = match files.open.iter().position(|(owner, ..)| *owner == thread) {
             Some(index) => index,
             None => {
-                let file = tempfile::tempfile_in(&self.settings.folder).map_err(|cause| self.error(cause))?;
+                let file = tempfile::tempfile_in(&self.settings.folder)
+                    .map_err(|cause| self.error(cause))?;
                 files.open.push((thread, Arc::new(file), 0));
                 files.open.len() - 1
             }
         };
         let file = files.open[index].1.clone();
-        if let Some(free) = files.free.iter().rposition(|free| free.bytes == bytes && Arc::ptr_eq(&free.file, &file)) {
+        if let Some(free) = files
+            .free
+            .iter()
+            .rposition(|free| free.bytes == bytes && Arc::ptr_eq(&free.file, &file))
+        {
             files.free_bytes -= bytes;
             return Ok(files.free.swap_remove(free));
         }
@@ -104,7 +110,8 @@ impl Disk {
     fn free(&self, extent: Extent) {
         let mut files = self.files.lock();
         // Under a cap, space that is no longer counted must really be free.
-        if files.free_bytes + extent.bytes <= KEPT_FREE_BYTES && self.settings.max_bytes == u64::MAX {
+        if files.free_bytes + extent.bytes <= KEPT_FREE_BYTES && self.settings.max_bytes == u64::MAX
+        {
             files.free_bytes += extent.bytes;
             files.free.push(extent);
         } else {
@@ -155,7 +162,9 @@ impl Region {
     pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         let (end, before) = (offset + bytes.len() as u64, self.len);
         let written = self.grow_to(end).and_then(|()| {
-            self.for_each_part(offset, bytes.len(), |file, at, part| system::write_all_at(file, &bytes[part], at))
+            self.for_each_part(offset, bytes.len(), |file, at, part| {
+                system::write_all_at(file, &bytes[part], at)
+            })
         });
         match written {
             Ok(()) => drop(self.disk.written_bytes.fetch_add(bytes.len() as u64, Relaxed)),
@@ -166,7 +175,9 @@ impl Region {
     }
 
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        self.for_each_part(offset, bytes.len(), |file, at, part| system::read_exact_at(file, &mut bytes[part], at))
+        self.for_each_part(offset, bytes.len(), |file, at, part| {
+            system::read_exact_at(file, &mut bytes[part], at)
+        })
     }
 
     fn shrink_to(&mut self, len: u64) {
@@ -178,15 +189,22 @@ impl Region {
         let (settings, growth) = (&self.disk.settings, len.saturating_sub(self.len));
         self.len += growth;
         if settings.live_bytes.fetch_add(growth, Relaxed) + growth > settings.max_bytes {
-            let message = format!("the query needs more than the spill limit of {}", format_size(settings.max_bytes));
-            return Err(Error::new(ErrorKind::Budget, message).with_help("raise --max-spill or --memory"));
+            let message = format!(
+                "the query needs more than the spill limit of {}",
+                format_size(settings.max_bytes)
+            );
+            return Err(
+                Error::new(ErrorKind::Budget, message).with_help("raise --max-spill or --memory")
+            );
         }
         loop {
             let capacity = self.extents.last().map_or(0, |(end, _)| *end);
             if capacity >= len {
                 return Ok(());
             }
-            let extent = self.disk.allocate(FIRST_EXTENT_BYTES << (self.extents.len() / EXTENTS_PER_DOUBLING))?;
+            let extent = self
+                .disk
+                .allocate(FIRST_EXTENT_BYTES << (self.extents.len() / EXTENTS_PER_DOUBLING))?;
             self.extents.push((capacity + extent.bytes, extent));
         }
     }
@@ -200,9 +218,12 @@ impl Region {
         let mut done = 0;
         while done < len {
             let position = offset + done as u64;
-            let (end, extent) = &self.extents[self.extents.partition_point(|(end, _)| *end <= position)];
+            let (end, extent) =
+                &self.extents[self.extents.partition_point(|(end, _)| *end <= position)];
             let part = (len - done).min((end - position) as usize);
-            self.disk.call(|| io(&extent.file, extent.offset + extent.bytes - (end - position), done..done + part))?;
+            self.disk.call(|| {
+                io(&extent.file, extent.offset + extent.bytes - (end - position), done..done + part)
+            })?;
             done += part;
         }
         Ok(())

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use cupful_column::{Batch, BatchBuilder, Buffer, Bytes, DataType, Result};
 
-
 use crate::chain::Claim;
 use crate::scatter::{Codec, HEADER_BYTES, stride};
 use crate::{Chain, ChainCursor, Workspace};
@@ -40,7 +39,8 @@ impl Partition {
 
     /// An upper bound on the size of the rows as flat columns, plus `extra_row_bytes` for each.
     pub fn flat_bytes(&self, extra_row_bytes: usize) -> u64 {
-        let row_bytes = extra_row_bytes + self.types.iter().map(|data_type| data_type.width()).sum::<usize>();
+        let row_bytes =
+            extra_row_bytes + self.types.iter().map(|data_type| data_type.width()).sum::<usize>();
         self.rows * row_bytes as u64 + self.heap_bytes
     }
 
@@ -51,15 +51,27 @@ impl Partition {
     }
 
     pub fn scan(&self, space: &Arc<Workspace>) -> Scan {
-        let cursors = self.segments.iter().map(|segment| (segment.chain.cursor(), segment.codec.clone())).collect();
-        Scan { space: space.clone(), batch_rows: space.batch_rows(self.types.iter().copied()), cursors }
+        let cursors = self
+            .segments
+            .iter()
+            .map(|segment| (segment.chain.cursor(), segment.codec.clone()))
+            .collect();
+        Scan {
+            space: space.clone(),
+            batch_rows: space.batch_rows(self.types.iter().copied()),
+            cursors,
+        }
     }
 
     pub fn reader(&self, space: &Arc<Workspace>) -> PartitionReader {
         PartitionReader { scan: self.scan(space), page: None }
     }
 
-    pub fn for_each_batch(&self, space: &Arc<Workspace>, mut visit: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    pub fn for_each_batch(
+        &self,
+        space: &Arc<Workspace>,
+        mut visit: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
         let mut reader = self.reader(space);
         while let Some(batch) = reader.next_batch()? {
             visit(batch)?;
@@ -73,9 +85,11 @@ impl Partition {
         self.for_each_batch(space, |batch| {
             if builder.rows() == 0 {
                 // The text is shared out between the columns as the first rows suggest.
-                let first: Vec<_> = batch.columns().iter().map(|column| column.heap_bytes() as u64).collect();
+                let first: Vec<_> =
+                    batch.columns().iter().map(|column| column.heap_bytes() as u64).collect();
                 let total = first.iter().sum::<u64>().max(1);
-                let shares: Vec<_> = first.iter().map(|bytes| (self.heap_bytes * bytes / total) as usize).collect();
+                let shares: Vec<_> =
+                    first.iter().map(|bytes| (self.heap_bytes * bytes / total) as usize).collect();
                 builder.reserve(self.rows as usize, &shares)?;
             }
             builder.append(&batch)
@@ -103,7 +117,11 @@ impl Scan {
             self.cursors.clear();
             return Ok(None);
         };
-        Ok(cursor.claim()?.map(|claim| PageClaim { claim, codec: codec.clone(), batch_rows: self.batch_rows }))
+        Ok(cursor.claim()?.map(|claim| PageClaim {
+            claim,
+            codec: codec.clone(),
+            batch_rows: self.batch_rows,
+        }))
     }
 }
 
@@ -116,11 +134,20 @@ pub struct PageClaim {
 impl PageClaim {
     pub fn load(self, space: &Workspace) -> Result<Page> {
         let bytes = self.claim.load(space)?;
-        let [layout, rows]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[Chain::HEADER_BYTES..HEADER_BYTES]);
+        let [layout, rows]: [u32; 2] =
+            bytemuck::pod_read_unaligned(&bytes[Chain::HEADER_BYTES..HEADER_BYTES]);
         let (layout, rows) = (layout as usize, rows as usize);
         // Even batches, so that the last of a page is not a sliver.
         let batch_rows = rows.div_ceil(rows.div_ceil(self.batch_rows).max(1));
-        Ok(Page { tail_end: bytes.len(), bytes, codec: self.codec, layout, rows, next_row: 0, batch_rows })
+        Ok(Page {
+            tail_end: bytes.len(),
+            bytes,
+            codec: self.codec,
+            layout,
+            rows,
+            next_row: 0,
+            batch_rows,
+        })
     }
 }
 
@@ -152,7 +179,12 @@ impl Page {
             }
         }
         self.next_row += rows;
-        let columns = layout.unpack(&space.pool, (&words, rows), &self.codec.dictionaries, (&self.bytes, &mut self.tail_end))?;
+        let columns = layout.unpack(
+            &space.pool,
+            (&words, rows),
+            &self.codec.dictionaries,
+            (&self.bytes, &mut self.tail_end),
+        )?;
         Ok(Some(Batch::new(columns, rows)))
     }
 }

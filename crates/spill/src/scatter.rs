@@ -38,7 +38,10 @@ struct DictionaryLease {
 impl DictionaryLease {
     fn new(space: &Arc<Workspace>, wanted: usize) -> Self {
         let take = |left: usize| Some(left - wanted.min(left));
-        let bytes = space.dictionary_bytes.fetch_update(Relaxed, Relaxed, take).map_or(0, |left| wanted.min(left));
+        let bytes = space
+            .dictionary_bytes
+            .fetch_update(Relaxed, Relaxed, take)
+            .map_or(0, |left| wanted.min(left));
         Self { space: space.clone(), bytes }
     }
 
@@ -90,14 +93,30 @@ pub struct Scatter {
 
 impl Scatter {
     /// A writer to `fan_out` partitions, whose open pages stay within about `grant_bytes`.
-    pub fn new(space: &Arc<Workspace>, types: &Arc<[DataType]>, fan_out: usize, grant_bytes: usize) -> Self {
+    pub fn new(
+        space: &Arc<Workspace>,
+        types: &Arc<[DataType]>,
+        fan_out: usize,
+        grant_bytes: usize,
+    ) -> Self {
         let share = grant_bytes / fan_out;
         let rounded = 1 << share.max(1).ilog2();
-        let page_bytes = (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
+        let page_bytes =
+            (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
         let has_text = types.iter().any(|data_type| data_type.is_view());
-        let lease = DictionaryLease::new(space, if has_text { (grant_bytes / 4).min(MAX_DICTIONARY_BYTES) } else { 0 });
-        let next_page_bytes = if fan_out == 1 { page_bytes } else { page_bytes.min(FIRST_PAGE_BYTES) };
-        let outlet = |_| Outlet { page: Buffer::new(&space.pool), next_page_bytes, chain: None, rows: 0, heap_bytes: 0 };
+        let lease = DictionaryLease::new(
+            space,
+            if has_text { (grant_bytes / 4).min(MAX_DICTIONARY_BYTES) } else { 0 },
+        );
+        let next_page_bytes =
+            if fan_out == 1 { page_bytes } else { page_bytes.min(FIRST_PAGE_BYTES) };
+        let outlet = |_| Outlet {
+            page: Buffer::new(&space.pool),
+            next_page_bytes,
+            chain: None,
+            rows: 0,
+            heap_bytes: 0,
+        };
         Self {
             space: space.clone(),
             types: types.clone(),
@@ -159,11 +178,22 @@ impl Scatter {
     }
 
     #[inline(always)]
-    fn write_rows<const TAILS: bool>(&mut self, packed: &Packed, targets: &[u32], words: usize, stride: usize) -> Result<()> {
+    fn write_rows<const TAILS: bool>(
+        &mut self,
+        packed: &Packed,
+        targets: &[u32],
+        words: usize,
+        stride: usize,
+    ) -> Result<()> {
         let (source, rows) = (packed.words.as_ptr(), targets.len());
-        let tails: Vec<_> = packed.tails.iter().map(|array| (array.values::<cupful_column::View>(), &array.heap()[..])).collect();
+        let tails: Vec<_> = packed
+            .tails
+            .iter()
+            .map(|array| (array.values::<cupful_column::View>(), &array.heap()[..]))
+            .collect();
         for (row, &target) in targets.iter().enumerate() {
-            let tail_bytes: usize = if TAILS { tails.iter().map(|(views, _)| views[row].len()).sum() } else { 0 };
+            let tail_bytes: usize =
+                if TAILS { tails.iter().map(|(views, _)| views[row].len()).sum() } else { 0 };
             let needed = stride + WORD_BYTES + tail_bytes;
             let mut gap = self.gaps[target as usize];
             if gap.back.addr() - gap.front.addr() < needed {
@@ -173,7 +203,10 @@ impl Scatter {
             // least `words` words. `push` checked that `source` holds `words * rows` words.
             unsafe {
                 for word in 0..words {
-                    gap.front.cast::<u64>().add(word).write_unaligned(source.add(word * rows + row).read());
+                    gap.front
+                        .cast::<u64>()
+                        .add(word)
+                        .write_unaligned(source.add(word * rows + row).read());
                 }
                 gap.front = gap.front.add(stride);
                 if TAILS {
@@ -210,10 +243,14 @@ impl Scatter {
     }
 
     fn seal(&mut self, target: usize) -> Result<()> {
-        let (gap, outlet) = (std::mem::replace(&mut self.gaps[target], CLOSED), &mut self.outlets[target]);
-        let Some(layout) = self.layouts.last().filter(|_| !gap.front.is_null()) else { return Ok(()) };
+        let (gap, outlet) =
+            (std::mem::replace(&mut self.gaps[target], CLOSED), &mut self.outlets[target]);
+        let Some(layout) = self.layouts.last().filter(|_| !gap.front.is_null()) else {
+            return Ok(());
+        };
         let mut page = outlet.page.take();
-        let (front, back) = (gap.front.addr() - page.as_ptr().addr(), gap.back.addr() - page.as_ptr().addr());
+        let (front, back) =
+            (gap.front.addr() - page.as_ptr().addr(), gap.back.addr() - page.as_ptr().addr());
         let (rows, tail_bytes) = ((front - HEADER_BYTES) / stride(layout), page.len() - back);
         // A nearly full page keeps its size, which keeps writes aligned with the disk's blocks.
         if back - front > page.len() / 32 {
@@ -224,7 +261,11 @@ impl Scatter {
         page[Chain::HEADER_BYTES..HEADER_BYTES].copy_from_slice(bytemuck::bytes_of(&header));
         outlet.rows += rows as u64;
         outlet.heap_bytes += (tail_bytes + rows * self.coded_heap_bytes) as u64;
-        outlet.chain.get_or_insert_with(|| Chain::new(&self.space)).push(&self.space, page, self.sequence)
+        outlet.chain.get_or_insert_with(|| Chain::new(&self.space)).push(
+            &self.space,
+            page,
+            self.sequence,
+        )
     }
 
     fn seal_all(&mut self) -> Result<()> {
@@ -235,11 +276,26 @@ impl Scatter {
         self.seal_all()?;
         let Self { packer, layouts, mut lease, types, outlets, .. } = self;
         let dictionaries = packer.into_dictionaries();
-        lease.shrink_to(dictionaries.iter().flatten().map(|dictionary| dictionary.values().allocated_bytes() * 3 / 2).sum());
+        lease.shrink_to(
+            dictionaries
+                .iter()
+                .flatten()
+                .map(|dictionary| dictionary.values().allocated_bytes() * 3 / 2)
+                .sum(),
+        );
         let codec = Arc::new(Codec { layouts, dictionaries, _lease: lease });
         let partition = |outlet: Outlet| {
-            let segments = outlet.chain.map(|chain| Segment { chain, codec: codec.clone() }).into_iter().collect();
-            Partition { types: types.clone(), segments, rows: outlet.rows, heap_bytes: outlet.heap_bytes }
+            let segments = outlet
+                .chain
+                .map(|chain| Segment { chain, codec: codec.clone() })
+                .into_iter()
+                .collect();
+            Partition {
+                types: types.clone(),
+                segments,
+                rows: outlet.rows,
+                heap_bytes: outlet.heap_bytes,
+            }
         };
         Ok(outlets.into_iter().map(partition).collect())
     }

@@ -41,9 +41,15 @@ impl Router for HashRouter {
 
     fn route(&self, space: &Workspace, batch: &Batch) -> Result<Buffer<u32>> {
         let pool = &space.pool;
-        let keys = self.keys.iter().map(|&key| batch.column(key).canonical(pool)).collect::<Result<Vec<_>>>()?;
+        let keys = self
+            .keys
+            .iter()
+            .map(|&key| batch.column(key).canonical(pool))
+            .collect::<Result<Vec<_>>>()?;
         let (multiplier, mask) = (mix(u64::from(self.level) + 1) | 1, space.tuning.hash_mask);
-        let target = |hash: &u64| ((((hash & mask).wrapping_mul(multiplier) >> 32) * self.fan_out as u64) >> 32) as u32;
+        let target = |hash: &u64| {
+            ((((hash & mask).wrapping_mul(multiplier) >> 32) * self.fan_out as u64) >> 32) as u32
+        };
         Buffer::collect(pool, hash_rows(pool, &keys, batch.rows())?.iter().map(target))
     }
 }
@@ -77,7 +83,11 @@ impl Shuffle {
     ) -> Arc<Self> {
         Arc::new(Self {
             space: space.clone(),
-            finished: Mutex::new(Finished { unrouted: Partition::empty(&types), routed: Vec::new(), grant_bytes: 0 }),
+            finished: Mutex::new(Finished {
+                unrouted: Partition::empty(&types),
+                routed: Vec::new(),
+                grant_bytes: 0,
+            }),
             types,
             choose_router: Box::new(choose_router),
             threshold_bytes,
@@ -87,12 +97,23 @@ impl Shuffle {
     }
 
     /// Like [`Self::new`], by the hash of `keys`.
-    pub fn hashed(space: &Arc<Workspace>, types: Arc<[DataType]>, threshold_bytes: usize, keys: Vec<usize>) -> Arc<Self> {
-        Self::new(space, types, threshold_bytes, move |_, fan_out| Ok(Arc::new(HashRouter { keys: keys.clone(), level: 0, fan_out })))
+    pub fn hashed(
+        space: &Arc<Workspace>,
+        types: Arc<[DataType]>,
+        threshold_bytes: usize,
+        keys: Vec<usize>,
+    ) -> Arc<Self> {
+        Self::new(space, types, threshold_bytes, move |_, fan_out| {
+            Ok(Arc::new(HashRouter { keys: keys.clone(), level: 0, fan_out }))
+        })
     }
 
     /// Routes from the first row.
-    pub fn routed(space: &Arc<Workspace>, types: Arc<[DataType]>, router: Arc<dyn Router>) -> Arc<Self> {
+    pub fn routed(
+        space: &Arc<Workspace>,
+        types: Arc<[DataType]>,
+        router: Arc<dyn Router>,
+    ) -> Arc<Self> {
         let chosen = router.clone();
         let shuffle = Self::new(space, types, 0, move |_, _| Ok(chosen.clone()));
         *shuffle.router.lock() = Some(router);
@@ -104,7 +125,12 @@ impl Shuffle {
     }
 
     /// Routes the rows of `input` on this thread.
-    pub fn split(space: &Arc<Workspace>, input: &Partition, router: Arc<dyn Router>, grant_bytes: usize) -> Result<Vec<Partition>> {
+    pub fn split(
+        space: &Arc<Workspace>,
+        input: &Partition,
+        router: Arc<dyn Router>,
+        grant_bytes: usize,
+    ) -> Result<Vec<Partition>> {
         let shuffle = Self::routed(space, input.types().clone(), router);
         shuffle.write_partition(input, grant_bytes)?;
         shuffle.finish()
@@ -119,7 +145,10 @@ impl Shuffle {
     /// The partitions, once all writers have finished: one, or as many as the router has.
     pub fn finish(self: &Arc<Self>) -> Result<Vec<Partition>> {
         let mut finished = self.finished.lock();
-        let (unrouted, grant_bytes) = (std::mem::replace(&mut finished.unrouted, Partition::empty(&self.types)), finished.grant_bytes);
+        let (unrouted, grant_bytes) = (
+            std::mem::replace(&mut finished.unrouted, Partition::empty(&self.types)),
+            finished.grant_bytes,
+        );
         drop(finished);
         let Some(router) = self.router.lock().clone() else { return Ok(vec![unrouted]) };
         self.write_partition(&unrouted, grant_bytes)?;
@@ -148,16 +177,25 @@ impl ShuffleWriter {
         }
         self.scatter.get_or_insert_with(|| Scatter::single(space, types)).append(batch)?;
         let bytes = batch.flat_bytes().max(batch.rows());
-        if unrouted_bytes.fetch_add(bytes, Relaxed) + bytes > *threshold_bytes { self.start_routing() } else { Ok(()) }
+        if unrouted_bytes.fetch_add(bytes, Relaxed) + bytes > *threshold_bytes {
+            self.start_routing()
+        } else {
+            Ok(())
+        }
     }
 
     fn start_routing(&mut self) -> Result<()> {
         let shuffle = self.shuffle.clone();
         let Shuffle { space, types, .. } = &*shuffle;
-        let so_far = self.scatter.take().map_or_else(|| Ok(Partition::empty(types)), Scatter::finish_single)?;
+        let so_far = self
+            .scatter
+            .take()
+            .map_or_else(|| Ok(Partition::empty(types)), Scatter::finish_single)?;
         let router = match &mut *shuffle.router.lock() {
             Some(router) => router.clone(),
-            unset => unset.insert((shuffle.choose_router)(&so_far, fan_out_for(space, self.grant_bytes))?).clone(),
+            unset => unset
+                .insert((shuffle.choose_router)(&so_far, fan_out_for(space, self.grant_bytes))?)
+                .clone(),
         };
         self.scatter = Some(Scatter::new(space, types, router.fan_out(), self.grant_bytes));
         self.router = Some(router);
@@ -173,7 +211,11 @@ impl ShuffleWriter {
             partitions.into_iter().for_each(|partition| finished.unrouted.absorb(partition));
         } else {
             finished.routed.resize(partitions.len(), Partition::empty(&self.shuffle.types));
-            finished.routed.iter_mut().zip(partitions).for_each(|(all, partition)| all.absorb(partition));
+            finished
+                .routed
+                .iter_mut()
+                .zip(partitions)
+                .for_each(|(all, partition)| all.absorb(partition));
         }
         Ok(())
     }

@@ -19,8 +19,15 @@ impl Piece {
     pub fn zip(inputs: Vec<Vec<Partition>>) -> Vec<Self> {
         let mut pieces: Vec<Self> = Vec::new();
         for partitions in inputs {
-            pieces.resize_with(partitions.len(), || Self { inputs: Vec::new(), level: 0, stubborn: false });
-            pieces.iter_mut().zip(partitions).for_each(|(piece, partition)| piece.inputs.push(partition));
+            pieces.resize_with(partitions.len(), || Self {
+                inputs: Vec::new(),
+                level: 0,
+                stubborn: false,
+            });
+            pieces
+                .iter_mut()
+                .zip(partitions)
+                .for_each(|(piece, partition)| piece.inputs.push(partition));
         }
         pieces.retain(|piece| piece.rows() > 0);
         pieces.sort_by_key(Self::rows);
@@ -51,21 +58,34 @@ impl Splitter {
     }
 
     /// The next piece whose `size` is within `limit`, or that will not split.
-    pub fn next_piece(&mut self, limit: u64, size: impl Fn(&Piece) -> u64) -> Result<Option<Piece>> {
+    pub fn next_piece(
+        &mut self,
+        limit: u64,
+        size: impl Fn(&Piece) -> u64,
+    ) -> Result<Option<Piece>> {
         while let Some(piece) = self.pending.pop() {
             let bytes = size(&piece);
             if bytes <= limit || piece.stubborn || self.keys[0].is_empty() {
                 return Ok(Some(piece));
             }
-            let fan_out = (3 * bytes / limit.max(1)).max(8).min(fan_out_for(&self.space, self.grant_bytes) as u64) as usize;
+            let fan_out = (3 * bytes / limit.max(1))
+                .max(8)
+                .min(fan_out_for(&self.space, self.grant_bytes) as u64)
+                as usize;
             let level = piece.level + 1;
             let split = |(input, keys): (Partition, &Vec<usize>)| {
                 let router = Arc::new(HashRouter { keys: keys.clone(), level, fan_out });
                 Shuffle::split(&self.space, &input, router, self.grant_bytes)
             };
-            let parts = Piece::zip(piece.inputs.into_iter().zip(&self.keys).map(split).collect::<Result<_>>()?);
+            let parts = Piece::zip(
+                piece.inputs.into_iter().zip(&self.keys).map(split).collect::<Result<_>>()?,
+            );
             let is_stubborn = |part: &Piece| size(part) > bytes / 8 * 7;
-            self.pending.extend(parts.into_iter().map(|part| Piece { level, stubborn: is_stubborn(&part), ..part }));
+            self.pending.extend(parts.into_iter().map(|part| Piece {
+                level,
+                stubborn: is_stubborn(&part),
+                ..part
+            }));
         }
         Ok(None)
     }

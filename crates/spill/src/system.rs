@@ -17,7 +17,11 @@ pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
 pub fn read_exact_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], offset + done as u64)? {
+        match std::os::windows::fs::FileExt::seek_read(
+            file,
+            &mut bytes[done..],
+            offset + done as u64,
+        )? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             count => done += count,
         }
@@ -29,7 +33,8 @@ pub fn read_exact_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<(
 pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     let mut done = 0;
     while done < bytes.len() {
-        done += std::os::windows::fs::FileExt::seek_write(file, &bytes[done..], offset + done as u64)?;
+        done +=
+            std::os::windows::fs::FileExt::seek_write(file, &bytes[done..], offset + done as u64)?;
     }
     Ok(())
 }
@@ -48,5 +53,9 @@ pub(crate) fn punch_hole(file: &File, offset: u64, bytes: u64) {
 /// `$TMPDIR` if it is set. Otherwise `/var/tmp`, which unlike `/tmp` is never held in RAM.
 pub(crate) fn default_spill_folder() -> std::path::PathBuf {
     let lasting = std::path::Path::new("/var/tmp");
-    if std::env::var_os("TMPDIR").is_none() && lasting.is_dir() { lasting.into() } else { std::env::temp_dir() }
+    if std::env::var_os("TMPDIR").is_none() && lasting.is_dir() {
+        lasting.into()
+    } else {
+        std::env::temp_dir()
+    }
 }

@@ -28,7 +28,8 @@ impl<T: Pod> Tape<T> {
     }
 
     pub fn len(&self) -> u64 {
-        self.disk.as_ref().map_or(self.memory.len() as u64, |disk| disk.1.len()) / size_of::<T>() as u64
+        self.disk.as_ref().map_or(self.memory.len() as u64, |disk| disk.1.len())
+            / size_of::<T>() as u64
     }
 
     pub fn is_empty(&self) -> bool {
@@ -88,7 +89,8 @@ impl<T: Pod> Cursor<T> {
 
     #[cold]
     fn move_to(&mut self, index: u64) -> Result<()> {
-        let Some((space, region)) = self.tape.disk.as_deref().filter(|_| index < self.tape.len()) else {
+        let Some((space, region)) = self.tape.disk.as_deref().filter(|_| index < self.tape.len())
+        else {
             return Err(Error::internal("a cursor went past the end of its tape"));
         };
         space.cancel.check()?;
@@ -115,7 +117,12 @@ impl<T: Pod> TapeWriter<T> {
     /// A writer whose tape stays in memory if it has at most `resident_len` elements.
     pub fn new(space: &Arc<Workspace>, resident_len: usize) -> Self {
         let max_buffered = resident_len.max(block_len::<T>(space));
-        Self { space: space.clone(), buffer: Buffer::new(&space.pool), region: Region::new(space), max_buffered }
+        Self {
+            space: space.clone(),
+            buffer: Buffer::new(&space.pool),
+            region: Region::new(space),
+            max_buffered,
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -151,7 +158,11 @@ impl<T: Pod> TapeWriter<T> {
             return Ok(Tape::in_memory(self.buffer.freeze()));
         }
         self.flush()?;
-        Ok(Tape { memory: Bytes::default(), disk: Some(Arc::new((self.space, self.region))), element: PhantomData })
+        Ok(Tape {
+            memory: Bytes::default(),
+            disk: Some(Arc::new((self.space, self.region))),
+            element: PhantomData,
+        })
     }
 }
 
@@ -169,7 +180,13 @@ impl<T: Pod> PagedArray<T> {
     pub fn new(space: &Arc<Workspace>, resident_bytes: usize) -> Self {
         let block = (block_len::<T>(space) / 8).max(1);
         let frame_mask = (1 << (resident_bytes / (block * size_of::<T>())).max(2).ilog2()) - 1;
-        Self { space: space.clone(), region: Region::new(space), frames: Vec::new(), frame_mask, block_bits: block.ilog2() }
+        Self {
+            space: space.clone(),
+            region: Region::new(space),
+            frames: Vec::new(),
+            frame_mask,
+            block_bits: block.ilog2(),
+        }
     }
 
     #[inline(always)]

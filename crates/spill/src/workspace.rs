@@ -44,7 +44,14 @@ impl Default for Tuning {
 impl Tuning {
     /// Makes a few hundred rows spill through several levels.
     pub fn tiny() -> Self {
-        Self { batch_rows: 7, page_bytes: 256, max_fan_out: 4, max_hold_bytes: 2 * KIB, always_spill: true, ..Self::default() }
+        Self {
+            batch_rows: 7,
+            page_bytes: 256,
+            max_fan_out: 4,
+            max_hold_bytes: 2 * KIB,
+            always_spill: true,
+            ..Self::default()
+        }
     }
 }
 
@@ -59,7 +66,11 @@ pub struct SpillSettings {
 
 impl Default for SpillSettings {
     fn default() -> Self {
-        Self { folder: crate::system::default_spill_folder(), max_bytes: u64::MAX, live_bytes: Arc::default() }
+        Self {
+            folder: crate::system::default_spill_folder(),
+            max_bytes: u64::MAX,
+            live_bytes: Arc::default(),
+        }
     }
 }
 
@@ -74,7 +85,11 @@ impl Cancel {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if self.0.load(Relaxed) { Err(Error::new(ErrorKind::Cancelled, "the query was cancelled")) } else { Ok(()) }
+        if self.0.load(Relaxed) {
+            Err(Error::new(ErrorKind::Cancelled, "the query was cancelled"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -88,15 +103,17 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    pub fn new(pool: Pool, tuning: Tuning, settings: SpillSettings, cancel: Cancel) -> Arc<Self> {
-        let disk = Disk::new(&pool, settings, tuning.failing_spill_call);
+    /// Everything written to spill files is added to `spilled_bytes`.
+    pub fn new(
+        pool: Pool,
+        tuning: Tuning,
+        settings: SpillSettings,
+        cancel: Cancel,
+        spilled_bytes: Arc<AtomicU64>,
+    ) -> Arc<Self> {
+        let disk = Disk::new(&pool, settings, spilled_bytes, tuning.failing_spill_call);
         let dictionary_bytes = AtomicUsize::new(pool.limit_bytes() / 8);
         Arc::new(Self { pool, tuning, cancel, disk, dictionary_bytes })
-    }
-
-    /// Everything written to spill files so far.
-    pub fn spilled_bytes(&self) -> u64 {
-        self.disk.written_bytes()
     }
 
     /// How much an operator should hold, given that it could hold `bytes`.

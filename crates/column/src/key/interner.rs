@@ -34,13 +34,19 @@ impl CodeCache {
         mut look_up: impl FnMut(&Vector) -> Result<Option<Buffer<u32>>>,
     ) -> Result<Option<Buffer<u32>>> {
         let (dictionary, codes) = match vector {
-            Vector::Dictionary(dictionary, codes) if dictionary.repays(vector.len()) => (dictionary, codes.typed()),
+            Vector::Dictionary(dictionary, codes) if dictionary.repays(vector.len()) => {
+                (dictionary, codes.typed())
+            }
             Vector::Constant(value, rows) => {
-                return look_up(&value.clone().into())?.map(|code| Buffer::filled(pool, *rows, code[0])).transpose();
+                return look_up(&value.clone().into())?
+                    .map(|code| Buffer::filled(pool, *rows, code[0]))
+                    .transpose();
             }
             _ => return look_up(vector),
         };
-        let is_wanted = |known: &&Translation| known.column == column && known.dictionary.as_ptr() == Arc::as_ptr(dictionary);
+        let is_wanted = |known: &&Translation| {
+            known.column == column && known.dictionary.as_ptr() == Arc::as_ptr(dictionary)
+        };
         if let Some(known) = self.0.iter().find(is_wanted) {
             return gather(pool, &known.codes, codes).map(Some);
         }
@@ -48,9 +54,15 @@ impl CodeCache {
         if self.0.iter().filter(|known| known.column == column).count() >= CACHED_DICTIONARIES {
             self.0.retain(|known| known.column != column);
         }
-        let Some(translated) = look_up(&dictionary.values().clone().into())? else { return Ok(None) };
+        let Some(translated) = look_up(&dictionary.values().clone().into())? else {
+            return Ok(None);
+        };
         let result = gather(pool, &translated, codes)?;
-        self.0.push(Translation { column, dictionary: Arc::downgrade(dictionary), codes: translated });
+        self.0.push(Translation {
+            column,
+            dictionary: Arc::downgrade(dictionary),
+            codes: translated,
+        });
         Ok(Some(result))
     }
 }
@@ -64,7 +76,12 @@ pub(super) struct Interner {
 
 impl Interner {
     pub fn new(pool: &Pool, data_type: DataType, max_bytes: usize) -> Self {
-        Self { pool: pool.clone(), table: KeyTable::hashed(pool, &[data_type]), cache: CodeCache::default(), max_bytes }
+        Self {
+            pool: pool.clone(),
+            table: KeyTable::hashed(pool, &[data_type]),
+            cache: CodeCache::default(),
+            max_bytes,
+        }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -82,20 +99,33 @@ impl Interner {
             let mut codes = Buffer::with_capacity(pool, values.len())?;
             for start in (0..values.len()).step_by(CHUNK_ENTRIES) {
                 let chunk = values.slice(pool, start..values.len().min(start + CHUNK_ENTRIES))?;
-                let is_full = table.used_bytes() > *max_bytes || table.len() + CHUNK_ENTRIES > 1 << MAX_CODE_BITS;
+                let is_full = table.used_bytes() > *max_bytes
+                    || table.len() + CHUNK_ENTRIES > 1 << MAX_CODE_BITS;
                 if is_full || chunk.base().longest() > MAX_ENTRY_BYTES {
                     return Ok(None);
                 }
-                codes.extend_from_slice(&table.insert(std::slice::from_ref(&chunk), chunk.len())?)?;
+                codes
+                    .extend_from_slice(&table.insert(std::slice::from_ref(&chunk), chunk.len())?)?;
             }
             Ok(Some(codes))
         })
     }
 
     /// The code of each row, or `NO_ROW`.
-    pub fn find(&self, cache: &mut CodeCache, column: usize, vector: &Vector) -> Result<Buffer<u32>> {
-        let look_up = |values: &Vector| self.table.find(&mut CodeCache::default(), std::slice::from_ref(values), values.len()).map(Some);
-        Ok(cache.codes(&self.pool, column, vector, look_up)?.unwrap_or_else(|| Buffer::new(&self.pool)))
+    pub fn find(
+        &self,
+        cache: &mut CodeCache,
+        column: usize,
+        vector: &Vector,
+    ) -> Result<Buffer<u32>> {
+        let look_up = |values: &Vector| {
+            self.table
+                .find(&mut CodeCache::default(), std::slice::from_ref(values), values.len())
+                .map(Some)
+        };
+        Ok(cache
+            .codes(&self.pool, column, vector, look_up)?
+            .unwrap_or_else(|| Buffer::new(&self.pool)))
     }
 
     pub fn into_values(self) -> Array {

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use crate::simd::vectorized;
-use crate::{Array, Bitmap, Buffer, Bytes, DataType, Dictionary, Pool, Result, Vector, View, with_width};
+use crate::{
+    Array, Bitmap, Buffer, Bytes, DataType, Dictionary, Pool, Result, Vector, View, with_width,
+};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lane {
@@ -50,7 +52,8 @@ impl Lane {
     /// ORs the values into `words`. Returns false if any does not fit; other lanes stay intact.
     pub fn deposit(self, values: &[u64], words: &mut [u64]) -> bool {
         let (rows, base, mask) = (values.len(), self.base as u64, self.mask());
-        let (word, shift) = if self.bits == 0 { (0, 0) } else { (self.offset as usize / 64, self.offset % 64) };
+        let (word, shift) =
+            if self.bits == 0 { (0, 0) } else { (self.offset as usize / 64, self.offset % 64) };
         vectorized(
             #[inline(always)]
             || {
@@ -75,7 +78,13 @@ impl Lane {
     }
 
     #[inline(always)]
-    fn extract<T: bytemuck::Pod>(self, pool: &Pool, words: &[u64], rows: usize, narrow: impl Fn(u64) -> T) -> Result<Buffer<T>> {
+    fn extract<T: bytemuck::Pod>(
+        self,
+        pool: &Pool,
+        words: &[u64],
+        rows: usize,
+        narrow: impl Fn(u64) -> T,
+    ) -> Result<Buffer<T>> {
         let (base, mask) = (self.base as u64, self.mask());
         if self.bits == 0 {
             return Buffer::filled(pool, rows, narrow(base));
@@ -87,7 +96,12 @@ impl Lane {
             #[inline(always)]
             || match shift + self.bits {
                 ..=64 => Buffer::collect(pool, low.iter().map(|low| value(low >> shift))),
-                _ => Buffer::collect(pool, low.iter().zip(high).map(|(low, high)| value(low >> shift | high << (64 - shift)))),
+                _ => Buffer::collect(
+                    pool,
+                    low.iter()
+                        .zip(high)
+                        .map(|(low, high)| value(low >> shift | high << (64 - shift))),
+                ),
             },
         )
     }
@@ -142,7 +156,12 @@ impl Layout {
                     Bitmap::from_fn(pool, rows, |row| nulls[row] == 0)?
                 }
             };
-            let wide = || Ok::<_, crate::Error>((low.extract(pool, words, rows, |low| low)?, high.extract(pool, words, rows, |high| high)?));
+            let wide = || {
+                Ok::<_, crate::Error>((
+                    low.extract(pool, words, rows, |low| low)?,
+                    high.extract(pool, words, rows, |high| high)?,
+                ))
+            };
             vectors.push(match (form, dictionary) {
                 (Form::Coded, Some(dictionary)) => {
                     Vector::Dictionary(dictionary.clone(), low.extract(pool, words, rows, |code| code as u32)?.freeze())
@@ -176,10 +195,19 @@ impl Layout {
         Ok(vectors)
     }
 
-    fn tail_views(&self, pool: &Pool, words: &[u64], rows: usize, tails: &[u8], end: &mut usize) -> Result<Vec<Buffer<View>>> {
+    fn tail_views(
+        &self,
+        pool: &Pool,
+        words: &[u64],
+        rows: usize,
+        tails: &[u8],
+        end: &mut usize,
+    ) -> Result<Vec<Buffer<View>>> {
         let mut columns = Vec::new();
         for column in self.columns.iter().filter(|column| column.form == Form::Tail) {
-            columns.push(column.lanes[0].extract(pool, words, rows, |len| View { head: len, rest: 0 })?);
+            columns.push(
+                column.lanes[0].extract(pool, words, rows, |len| View { head: len, rest: 0 })?,
+            );
         }
         let mut start = *end;
         let mut place = |view: &mut View| {
@@ -189,7 +217,8 @@ impl Layout {
         match &mut columns[..] {
             [] => {}
             [only] => only.iter_mut().for_each(place),
-            several => (0..rows).for_each(|row| several.iter_mut().for_each(|views| place(&mut views[row]))),
+            several => (0..rows)
+                .for_each(|row| several.iter_mut().for_each(|views| place(&mut views[row]))),
         }
         *end = start;
         Ok(columns)

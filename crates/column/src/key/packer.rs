@@ -8,7 +8,9 @@ use super::CodeCache;
 use super::interner::{Interner, MAX_CODE_BITS};
 use super::layout::{ColumnLayout, Form, Lane, Layout, NULL_LANE, squeeze_head};
 use crate::simd::vectorized;
-use crate::{Array, Buffer, DataType, Dictionary, Pool, Result, Vector, View, with_integer, with_width};
+use crate::{
+    Array, Buffer, DataType, Dictionary, Pool, Result, Vector, View, with_integer, with_width,
+};
 
 /// After so many layouts, rows are packed at full width, so that the layouts kept stay few.
 const MAX_ROW_LAYOUTS: usize = 24;
@@ -41,7 +43,8 @@ pub struct Packer {
 impl Packer {
     /// The dictionaries of all text columns together stay near `dictionary_bytes`.
     pub fn new(pool: &Pool, types: &[DataType], purpose: Purpose, dictionary_bytes: usize) -> Self {
-        let share = dictionary_bytes / types.iter().filter(|data_type| data_type.is_view()).count().max(1);
+        let share =
+            dictionary_bytes / types.iter().filter(|data_type| data_type.is_view()).count().max(1);
         let is_coded = |data_type: DataType| data_type.is_view() && share >= MIN_DICTIONARY_BYTES;
         let column = |&data_type: &DataType| {
             let form = match data_type.is_view() {
@@ -56,7 +59,10 @@ impl Packer {
             purpose,
             layout: Arc::new(Layout::new(types.iter().map(column).collect())),
             fitted: vec![[false; 3]; types.len()],
-            interners: types.iter().map(|&kind| is_coded(kind).then(|| Interner::new(pool, kind, share))).collect(),
+            interners: types
+                .iter()
+                .map(|&kind| is_coded(kind).then(|| Interner::new(pool, kind, share)))
+                .collect(),
             changes: 0,
         }
     }
@@ -71,21 +77,34 @@ impl Packer {
 
     /// No row's coded columns stand for more long text than this.
     pub fn coded_heap_bytes(&self) -> usize {
-        let coded = self.layout.columns.iter().zip(&self.interners).filter(|(column, _)| column.form == Form::Coded);
-        coded.filter_map(|(_, interner)| Some(interner.as_ref()?.longest())).filter(|&len| len > View::MAX_INLINE).sum()
+        let coded = self
+            .layout
+            .columns
+            .iter()
+            .zip(&self.interners)
+            .filter(|(column, _)| column.form == Form::Coded);
+        coded
+            .filter_map(|(_, interner)| Some(interner.as_ref()?.longest()))
+            .filter(|&len| len > View::MAX_INLINE)
+            .sum()
     }
 
     /// The dictionaries that coded columns refer to, in any layout so far.
     pub fn into_dictionaries(self) -> Vec<Option<Arc<Dictionary>>> {
-        self.interners.into_iter().map(|interner| Some(Dictionary::new(interner?.into_values()))).collect()
+        self.interners
+            .into_iter()
+            .map(|interner| Some(Dictionary::new(interner?.into_values())))
+            .collect()
     }
 
     /// Packs the rows. Or, if they do not fit, changes the layout and returns `None`.
     pub fn try_pack(&mut self, columns: &[Vector], rows: usize) -> Result<Option<Packed>> {
         let layout = self.layout.clone();
-        let mut packed = Packed { words: Buffer::zeroed(&self.pool, rows * layout.words())?, tails: Vec::new() };
+        let mut packed =
+            Packed { words: Buffer::zeroed(&self.pool, rows * layout.words())?, tails: Vec::new() };
         let mut scratch = Buffer::scratch(&self.pool, rows)?;
-        let mut changed: Option<Vec<ColumnLayout>> = (self.changes == 0).then(|| layout.columns.clone());
+        let mut changed: Option<Vec<ColumnLayout>> =
+            (self.changes == 0).then(|| layout.columns.clone());
         for (index, (vector, column)) in columns.iter().zip(&layout.columns).enumerate() {
             let input = match (column.form, &mut self.interners[index]) {
                 (Form::Coded, Some(interner)) => interner.intern(vector)?.map(Input::Codes),
@@ -102,7 +121,8 @@ impl Packer {
             input.for_each_lane(column, self.fitted[index], &mut scratch, |which, values| {
                 let (lane, fitted) = (column.lanes[which], &mut self.fitted[index][which]);
                 if !lane.deposit(values, &mut packed.words) {
-                    let lanes = &mut changed.get_or_insert_with(|| layout.columns.clone())[index].lanes;
+                    let lanes =
+                        &mut changed.get_or_insert_with(|| layout.columns.clone())[index].lanes;
                     lanes[which] = match (which, column.form) {
                         (NULL_LANE, _) => Lane { base: 0, bits: 1, offset: 0 },
                         (_, Form::Coded) => widen_codes(values, spare_bits),
@@ -127,7 +147,12 @@ impl Packer {
     }
 
     /// Packs keys with the layout as it is, and flags the rows that it cannot express, if any.
-    pub(super) fn pack_known(&self, cache: &mut CodeCache, keys: &[Vector], rows: usize) -> Result<(Buffer<u64>, Option<Buffer<u8>>)> {
+    pub(super) fn pack_known(
+        &self,
+        cache: &mut CodeCache,
+        keys: &[Vector],
+        rows: usize,
+    ) -> Result<(Buffer<u64>, Option<Buffer<u8>>)> {
         let pool = &self.pool;
         let (mut words, mut scratch) = (Buffer::zeroed(pool, rows)?, Buffer::scratch(pool, rows)?);
         let (mut outside, mut any_outside) = (Buffer::<u8>::zeroed(pool, rows)?, false);
@@ -140,7 +165,9 @@ impl Packer {
                 && array.longest() > View::MAX_INLINE
             {
                 let views = array.values::<View>();
-                array.validity().for_each_valid(rows, |row| outside[row] |= u8::from(!views[row].is_inline()));
+                array
+                    .validity()
+                    .for_each_valid(rows, |row| outside[row] |= u8::from(!views[row].is_inline()));
                 any_outside = true;
             }
             input.for_each_lane(column, [true; 3], &mut scratch, |which, values| {
@@ -149,7 +176,12 @@ impl Packer {
                     any_outside = true;
                     vectorized(
                         #[inline(always)]
-                        || outside.iter_mut().zip(values).for_each(|(flag, &value)| *flag |= u8::from(!lane.holds(value))),
+                        || {
+                            outside
+                                .iter_mut()
+                                .zip(values)
+                                .for_each(|(flag, &value)| *flag |= u8::from(!lane.holds(value)))
+                        },
                     );
                 }
             });
@@ -177,7 +209,13 @@ impl Input {
 
     /// Calls `visit` with each lane's index and values. A null has its lane's base, so that all
     /// nulls pack alike, or any valid value if the lane will have to change anyway.
-    fn for_each_lane(&self, column: &ColumnLayout, fitted: [bool; 3], scratch: &mut [u64], mut visit: impl FnMut(usize, &[u64])) {
+    fn for_each_lane(
+        &self,
+        column: &ColumnLayout,
+        fitted: [bool; 3],
+        scratch: &mut [u64],
+        mut visit: impl FnMut(usize, &[u64]),
+    ) {
         let array = match self {
             Self::Codes(codes) => return visit(0, load(codes, scratch, |&code| code.into())),
             Self::Values(array) => array,
@@ -188,7 +226,9 @@ impl Input {
                 let lane = column.lanes[which];
                 let mut filler = lane.base as u64;
                 validity.for_each_null(rows, |row| values[row] = filler);
-                if !fitted[which] && let Some(&misfit) = values.iter().find(|&&value| !lane.holds(value)) {
+                if !fitted[which]
+                    && let Some(&misfit) = values.iter().find(|&&value| !lane.holds(value))
+                {
                     filler = misfit;
                     validity.for_each_null(rows, |row| values[row] = filler);
                 }
@@ -205,9 +245,16 @@ impl Input {
             Form::Fixed if data_type.width() == 16 => {
                 // The low word counts as signed, so that small negative values leave the high one zero.
                 emit(0, load(array.values(), scratch, |&value: &i128| value as u64));
-                emit(1, load(array.values(), scratch, |&value: &i128| (value.wrapping_sub((value as i64).into()) >> 64) as u64));
+                emit(
+                    1,
+                    load(array.values(), scratch, |&value: &i128| {
+                        (value.wrapping_sub((value as i64).into()) >> 64) as u64
+                    }),
+                );
             }
-            Form::Fixed if data_type.width() == 8 && validity.all_valid() => visit(0, array.values()),
+            Form::Fixed if data_type.width() == 8 && validity.all_valid() => {
+                visit(0, array.values())
+            }
             Form::Fixed => with_integer!(data_type,
                 T => emit(0, load(array.values(), scratch, |&value: &T| value as _)),
                 _ => with_width!(data_type, T => emit(0, load(array.values(), scratch, |&value: &T| value as _)))),
@@ -249,7 +296,8 @@ fn widen(old: Option<Lane>, values: &[u64], spare_bits: u32, most_bits: u32) -> 
     let (mut low, mut high) = (signed().min().unwrap_or(0), signed().max().unwrap_or(0));
     let descending = old.is_some_and(|old| low < old.base.into());
     if let Some(old) = old {
-        (low, high) = (low.min(old.base.into()), high.max(i128::from(old.base) + (1 << old.bits) - 1));
+        (low, high) =
+            (low.min(old.base.into()), high.max(i128::from(old.base) + (1 << old.bits) - 1));
     }
     let needed = 128 - (high - low).leading_zeros();
     let bits = needed + if old.is_some() { 2 * spare_bits } else { spare_bits.min(needed) };
@@ -257,7 +305,13 @@ fn widen(old: Option<Lane>, values: &[u64], spare_bits: u32, most_bits: u32) -> 
         return whole_lane(most_bits);
     }
     let slack = (1 << bits) - 1 - (high - low);
-    let below = if descending { slack } else if old.is_some() { 0 } else { slack / 2 };
+    let below = if descending {
+        slack
+    } else if old.is_some() {
+        0
+    } else {
+        slack / 2
+    };
     let floor = if low >= 0 { 0 } else { i64::MIN.into() };
     Lane { base: (low - below).max(floor) as i64, bits, offset: 0 }
 }

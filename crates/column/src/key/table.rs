@@ -38,7 +38,14 @@ impl KeyTable {
 
     pub(super) fn hashed(pool: &Pool, types: &[DataType]) -> Self {
         let stored = types.iter().map(|&data_type| Builder::new(pool, data_type)).collect();
-        Self { pool: pool.clone(), words: WordTable::new(pool), packer: None, stored, expected: 0, hash_mask: u64::MAX }
+        Self {
+            pool: pool.clone(),
+            words: WordTable::new(pool),
+            packer: None,
+            stored,
+            expected: 0,
+            hash_mask: u64::MAX,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -63,7 +70,8 @@ impl KeyTable {
     }
 
     fn reset_words(&mut self) -> Result<()> {
-        let expected = self.expected.max(self.len().min(self.stored.first().map_or(0, Builder::len)));
+        let expected =
+            self.expected.max(self.len().min(self.stored.first().map_or(0, Builder::len)));
         let most_direct_bits = DIRECT_BITS.max((expected * 8).max(1).ilog2() as usize);
         let bits = self.packer.as_ref().map(|packer| packer.layout().bits());
         self.words.reset(bits.filter(|&bits| bits <= most_direct_bits), expected)
@@ -76,12 +84,7 @@ impl KeyTable {
 
     /// Copies out the keys with these numbers.
     pub fn keys(&self, ids: Range<usize>) -> Result<Vec<Array>> {
-        let copy = |stored: &Builder| {
-            let mut copy = Builder::new(&self.pool, stored.data_type());
-            copy.append_range(stored.cells(), ids.clone())?;
-            Ok(copy.finish())
-        };
-        self.stored.iter().map(copy).collect()
+        self.stored.iter().map(|stored| stored.copy_range(ids.clone())).collect()
     }
 
     pub fn into_keys(mut self) -> Vec<Array> {
@@ -106,7 +109,9 @@ impl KeyTable {
 
     /// Fails, inserting nothing, if the packing had to change.
     fn try_insert(&mut self, keys: &[Vector], ids: &mut [u32]) -> Result<bool> {
-        let Some(packer) = &mut self.packer else { return self.insert_hashed(keys, ids).map(|()| true) };
+        let Some(packer) = &mut self.packer else {
+            return self.insert_hashed(keys, ids).map(|()| true);
+        };
         let Some(packed) = packer.try_pack(keys, ids.len())? else { return Ok(false) };
         self.insert_words(keys, &packed.words, ids)?;
         Ok(true)
@@ -115,13 +120,15 @@ impl KeyTable {
     fn rebuild(&mut self) -> Result<()> {
         self.packer.take_if(|packer| packer.layout().bits() > 64 || packer.layout().has_tails());
         self.reset_words()?;
-        let keys: Vec<Vector> = self.stored.iter_mut().map(|stored| stored.finish().into()).collect();
+        let keys: Vec<Vector> =
+            self.stored.iter_mut().map(|stored| stored.finish().into()).collect();
         // Distinct keys are numbered in order, so each gets its old number back. One at a time
         // where hashes collide, since the loser of a collision is numbered after its batch.
         let rows = keys.first().map_or(0, Vector::len);
         let mut start = 0;
         while start < rows {
-            let end = start + self.collision_free_rows(&keys, start..rows.min(start + CHUNK_ROWS))?;
+            let end =
+                start + self.collision_free_rows(&keys, start..rows.min(start + CHUNK_ROWS))?;
             let mut ids = Buffer::scratch(&self.pool, end - start)?;
             match self.try_insert(&self.canonical(&keys, start..end)?, &mut ids)? {
                 true => start = end,
@@ -137,10 +144,12 @@ impl KeyTable {
             return Ok(rows.len());
         }
         let hashes = self.hashes(&self.canonical(keys, rows.clone())?, rows.len())?;
-        let (mut known, mut among) = (Buffer::scratch(&self.pool, rows.len())?, Buffer::scratch(&self.pool, rows.len())?);
+        let (mut known, mut among) =
+            (Buffer::scratch(&self.pool, rows.len())?, Buffer::scratch(&self.pool, rows.len())?);
         self.words.find(&hashes, &mut known);
         WordTable::new(&self.pool).insert(&hashes, &mut among, &mut Buffer::new(&self.pool))?;
-        let collision = (0..rows.len()).find(|&row| known[row] != NO_ROW || among[row] as usize != row);
+        let collision =
+            (0..rows.len()).find(|&row| known[row] != NO_ROW || among[row] as usize != row);
         Ok(collision.map_or(rows.len(), |row| row + 1))
     }
 
@@ -167,7 +176,8 @@ impl KeyTable {
     }
 
     fn insert_hashed(&mut self, keys: &[Vector], ids: &mut [u32]) -> Result<()> {
-        let mut attempt = Attempt { keys: keys.to_vec(), words: self.hashes(keys, ids.len())?, rows: None };
+        let mut attempt =
+            Attempt { keys: keys.to_vec(), words: self.hashes(keys, ids.len())?, rows: None };
         loop {
             let mut found = Buffer::scratch(&self.pool, attempt.words.len())?;
             self.insert_words(&attempt.keys, &attempt.words, &mut found)?;
@@ -185,7 +195,8 @@ impl KeyTable {
             None => ids.copy_from_slice(found),
             Some(rows) => rows.iter().zip(found).for_each(|(&row, &id)| ids[row as usize] = id),
         }
-        let candidates = Buffer::collect(pool, found.iter().map(|&id| if id == NO_ROW { 0 } else { id }))?;
+        let candidates =
+            Buffer::collect(pool, found.iter().map(|&id| if id == NO_ROW { 0 } else { id }))?;
         let mut differs = Buffer::<u8>::zeroed(pool, found.len())?;
         for (key, stored) in attempt.keys.iter().zip(&self.stored) {
             mark_different(key.flatten(pool)?.cells(), stored.cells(), &candidates, &mut differs);
@@ -195,8 +206,12 @@ impl KeyTable {
         let count = flagged_rows(&differs, &mut losers);
         losers.truncate(count);
         if count > 0 {
-            attempt.keys = attempt.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;
-            attempt.words = Buffer::collect(pool, losers.iter().map(|&row| attempt.words[row as usize].wrapping_add(1)))?;
+            attempt.keys =
+                attempt.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;
+            attempt.words = Buffer::collect(
+                pool,
+                losers.iter().map(|&row| attempt.words[row as usize].wrapping_add(1)),
+            )?;
             if let Some(rows) = &attempt.rows {
                 losers.iter_mut().for_each(|row| *row = rows[*row as usize]);
             }
@@ -216,7 +231,9 @@ impl KeyTable {
             let (words, outside) = packer.pack_known(cache, &keys, rows)?;
             self.words.find(&words, &mut ids);
             if let Some(outside) = outside {
-                ids.iter_mut().zip(outside.iter()).for_each(|(id, &outside)| *id |= u32::from(outside).wrapping_neg());
+                ids.iter_mut()
+                    .zip(outside.iter())
+                    .for_each(|(id, &outside)| *id |= u32::from(outside).wrapping_neg());
             }
             return Ok(ids);
         }

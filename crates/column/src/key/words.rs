@@ -76,7 +76,12 @@ impl WordTable {
     }
 
     /// Numbers each word, and lists the rows where a new one first appears.
-    pub fn insert(&mut self, input: &[u64], ids: &mut [u32], new_rows: &mut Buffer<u32>) -> Result<()> {
+    pub fn insert(
+        &mut self,
+        input: &[u64],
+        ids: &mut [u32],
+        new_rows: &mut Buffer<u32>,
+    ) -> Result<()> {
         new_rows.resize_scratch(input.len())?;
         if !self.direct {
             self.make_room(input.len())?;
@@ -118,7 +123,9 @@ impl WordTable {
         if self.len == 0 {
             rows.for_each(|(_, id)| *id = crate::NO_ROW);
         } else if self.direct {
-            rows.for_each(|(&word, id)| *id = slots[word as usize & (slots.len() - 1)].wrapping_sub(1));
+            rows.for_each(|(&word, id)| {
+                *id = slots[word as usize & (slots.len() - 1)].wrapping_sub(1)
+            });
         } else {
             for (row, (&word, id)) in rows.enumerate() {
                 prefetch_slot(slots, input, row);

@@ -31,50 +31,79 @@ fn within<T: Number>((value, overflow): (T, bool), most: T) -> (T, bool) {
 }
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new(&["+", "add"], "a + b", "Adds numbers, or days or an interval to a date or time.", |args| {
-        args.count(2, 2)?;
-        if dates::involves_time(args) {
-            return dates::add(args, 1);
-        }
-        let result = sum_type(args)?;
-        binary!(args, result, add)
-    }),
-    Function::new(&["-", "subtract"], "a - b", "Subtracts. Two dates give days, two timestamps an interval.", |args| {
-        args.count(2, 2)?;
-        if dates::involves_time(args) {
-            return dates::subtract(args);
-        }
-        let result = sum_type(args)?;
-        binary!(args, result, subtract)
-    }),
-    Function::new(&["*", "multiply"], "a * b", "Multiplies numbers, or an interval by a number.", |args| {
-        args.count(2, 2)?;
-        if dates::involves_time(args) {
-            return dates::scale(args, false);
-        }
-        let result = product_type(args)?;
-        binary!(args, result, multiply)
-    }),
-    Function::new(&["/"], "a / b", "Divides. The result is fractional, even for integers.", |args| {
-        args.count(2, 2)?;
-        if dates::involves_time(args) {
-            return dates::scale(args, true);
-        }
-        match number_type(args)? {
-            DataType::Float32 => kernel(args.force_all(DataType::Float32)?, |call| call.zip(|left: f32, right: f32| left / right)),
-            _ => kernel(args.force_all(DataType::Float64)?, |call| call.zip(|left: f64, right: f64| left / right)),
-        }
-    }),
-    Function::new(&["//", "divide"], "a // b", "Divides integers, dropping the remainder.", |args| {
-        args.count(2, 2)?;
-        match number_type(args)? {
-            result if result.is_integer() => {
-                args.force_all(result)?;
-                binary!(args, result, divide)
+    Function::new(
+        &["+", "add"],
+        "a + b",
+        "Adds numbers, or days or an interval to a date or time.",
+        |args| {
+            args.count(2, 2)?;
+            if dates::involves_time(args) {
+                return dates::add(args, 1);
             }
-            _ => Expr::call("/", args.exprs.clone()).map(Binding::Rewrite),
-        }
-    }),
+            let result = sum_type(args)?;
+            binary!(args, result, add)
+        },
+    ),
+    Function::new(
+        &["-", "subtract"],
+        "a - b",
+        "Subtracts. Two dates give days, two timestamps an interval.",
+        |args| {
+            args.count(2, 2)?;
+            if dates::involves_time(args) {
+                return dates::subtract(args);
+            }
+            let result = sum_type(args)?;
+            binary!(args, result, subtract)
+        },
+    ),
+    Function::new(
+        &["*", "multiply"],
+        "a * b",
+        "Multiplies numbers, or an interval by a number.",
+        |args| {
+            args.count(2, 2)?;
+            if dates::involves_time(args) {
+                return dates::scale(args, false);
+            }
+            let result = product_type(args)?;
+            binary!(args, result, multiply)
+        },
+    ),
+    Function::new(
+        &["/"],
+        "a / b",
+        "Divides. The result is fractional, even for integers.",
+        |args| {
+            args.count(2, 2)?;
+            if dates::involves_time(args) {
+                return dates::scale(args, true);
+            }
+            match number_type(args)? {
+                DataType::Float32 => kernel(args.force_all(DataType::Float32)?, |call| {
+                    call.zip(|left: f32, right: f32| left / right)
+                }),
+                _ => kernel(args.force_all(DataType::Float64)?, |call| {
+                    call.zip(|left: f64, right: f64| left / right)
+                }),
+            }
+        },
+    ),
+    Function::new(
+        &["//", "divide"],
+        "a // b",
+        "Divides integers, dropping the remainder.",
+        |args| {
+            args.count(2, 2)?;
+            match number_type(args)? {
+                result if result.is_integer() => {
+                    args.force_all(result)?;
+                    binary!(args, result, divide)
+                }
+                _ => Expr::call("/", args.exprs.clone()).map(Binding::Rewrite),
+            }
+        },
+    ),
     Function::new(&["%", "mod"], "a % b", "The remainder, with the sign of a.", |args| {
         args.count(2, 2)?;
         let result = args.force_all(number_type(args)?)?;
@@ -116,17 +145,25 @@ fn product_type(args: &mut Args<'_>) -> Result<DataType> {
     if !common.is_decimal() {
         return args.force_all(common);
     }
-    let [left, right] = [0, 1].map(|index| as_decimal(args.type_of(index)).or(as_decimal(common)).unwrap_or_default());
+    let [left, right] = [0, 1]
+        .map(|index| as_decimal(args.type_of(index)).or(as_decimal(common)).unwrap_or_default());
     let scale = left.1 + right.1;
     if scale > DataType::MAX_PRECISION {
-        return Err(Error::query(format!("this product would have {scale} decimal places, and 38 is the most"))
-            .with_help("cast a factor to DOUBLE, or to a DECIMAL with fewer places"));
+        return Err(Error::query(format!(
+            "this product would have {scale} decimal places, and 38 is the most"
+        ))
+        .with_help("cast a factor to DOUBLE, or to a DECIMAL with fewer places"));
     }
     // Narrow factors keep a narrow product, checked for overflow, which is several times as fast.
-    let stays_narrow = left.0.max(right.0) <= DataType::MAX_NARROW_PRECISION && scale < DataType::MAX_NARROW_PRECISION;
+    let stays_narrow = left.0.max(right.0) <= DataType::MAX_NARROW_PRECISION
+        && scale < DataType::MAX_NARROW_PRECISION;
     let precision = match args.result {
         Some(DataType::Decimal { precision, .. }) => precision,
-        _ => (left.0 + right.0).min(if stays_narrow { DataType::MAX_NARROW_PRECISION } else { DataType::MAX_PRECISION }),
+        _ => (left.0 + right.0).min(if stays_narrow {
+            DataType::MAX_NARROW_PRECISION
+        } else {
+            DataType::MAX_PRECISION
+        }),
     };
     args.force(0, DataType::Decimal { precision, scale: left.1 })?;
     args.force(1, DataType::Decimal { precision, scale: right.1 })?;

@@ -2,7 +2,10 @@
 
 use cupful_column::compare::comparator;
 use cupful_column::key::{CodeCache, KeyTable};
-use cupful_column::{Array, Bitmap, Buffer, Builder, DataType, NO_ROW, Native, Pool, Result, Vector, View, with_native};
+use cupful_column::{
+    Array, Bitmap, Buffer, Builder, DataType, NO_ROW, Native, Pool, Result, Vector, View,
+    with_native,
+};
 
 use crate::kernel::{Call, kernel};
 use crate::signature::{Args, Binding};
@@ -13,18 +16,28 @@ const BOOLEAN: DataType = DataType::Boolean;
 const SHORT_LIST: usize = 3;
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new(&["="], "a = b", "Equal. NaN equals itself.", |args| compare(args, Test::Equal, false)),
+    Function::new(&["="], "a = b", "Equal. NaN equals itself.", |args| {
+        compare(args, Test::Equal, false)
+    }),
     Function::new(&["<>", "!="], "a <> b", "Not equal.", |args| compare(args, Test::Equal, true)),
-    Function::new(&["<"], "a < b", "Less. Text is ordered by its bytes, and NaN is above all numbers.", |args| compare(args, Test::Less, false)),
+    Function::new(
+        &["<"],
+        "a < b",
+        "Less. Text is ordered by its bytes, and NaN is above all numbers.",
+        |args| compare(args, Test::Less, false),
+    ),
     Function::new(&[">="], "a >= b", "Greater or equal.", |args| compare(args, Test::Less, true)),
     Function::new(&[">"], "a > b", "Greater.", |args| compare(args, Test::Greater, false)),
     Function::new(&["<="], "a <= b", "Less or equal.", |args| compare(args, Test::Greater, true)),
     Function::new(&["<=>"], "a IS NOT DISTINCT FROM b", "Equal, where null equals null.", |args| {
         kernel(unify_pair(args).map(|()| BOOLEAN)?, |call| {
-            let (left, right, equal) = (call.flat(0)?, call.flat(1)?, run_test(call, Test::Equal, 0)?);
-            let same = equal.values::<u8>().iter().enumerate().map(|(row, &equal)| match (left.validity().get(row), right.validity().get(row)) {
-                (true, true) => equal,
-                (left, right) => u8::from(left == right),
+            let (left, right, equal) =
+                (call.flat(0)?, call.flat(1)?, run_test(call, Test::Equal, 0)?);
+            let same = equal.values::<u8>().iter().enumerate().map(|(row, &equal)| {
+                match (left.validity().get(row), right.validity().get(row)) {
+                    (true, true) => equal,
+                    (left, right) => u8::from(left == right),
+                }
             });
             Ok(Array::new(BOOLEAN, Buffer::collect(call.pool, same)?, None))
         })
@@ -33,24 +46,64 @@ pub const FUNCTIONS: &[Function] = &[
         args.count(1, 1)?;
         kernel(args.force_all(BOOLEAN)?, |call| call.map(|truth: u8| truth ^ 1))
     }),
-    Function::new(&["is_null", "isnull"], "a IS NULL", "Whether a is null.", |args| test_null(args, 1)),
-    Function::new(&["is_not_null", "isnotnull"], "a IS NOT NULL", "Whether a is not null.", |args| test_null(args, 0)),
-    Function::new(&["in"], "a IN (b, ...)", "Whether a equals any of the list.", in_list),
-    Function::new(&["coalesce", "ifnull", "nvl"], "coalesce(a, ...)", "The first argument that is not null.", |args| {
-        args.count(1, usize::MAX)?;
-        Expr::coalesce(args.exprs.clone()).map(Binding::Rewrite)
+    Function::new(&["is_null", "isnull"], "a IS NULL", "Whether a is null.", |args| {
+        test_null(args, 1)
     }),
+    Function::new(
+        &["is_not_null", "isnotnull"],
+        "a IS NOT NULL",
+        "Whether a is not null.",
+        |args| test_null(args, 0),
+    ),
+    Function::new(&["in"], "a IN (b, ...)", "Whether a equals any of the list.", in_list),
+    Function::new(
+        &["coalesce", "ifnull", "nvl"],
+        "coalesce(a, ...)",
+        "The first argument that is not null.",
+        |args| {
+            args.count(1, usize::MAX)?;
+            Expr::coalesce(args.exprs.clone()).map(Binding::Rewrite)
+        },
+    ),
     Function::new(&["nullif"], "nullif(a, b)", "Null if a equals b, otherwise a.", |args| {
         args.count(2, 2)?;
         let equal = Expr::call("=", args.exprs.clone())?;
         Expr::case(vec![(equal, Expr::null(args.type_of(0)))], args.get(0)).map(Binding::Rewrite)
     }),
-    Function::new(&["if", "iff"], "if(condition, a, b)", "a where the condition is true, otherwise b.", |args| {
-        args.count(3, 3)?;
-        Expr::case(vec![(args.get(0), args.get(1))], args.get(2)).map(Binding::Rewrite)
+    Function::new(
+        &["if", "iff"],
+        "if(condition, a, b)",
+        "a where the condition is true, otherwise b.",
+        |args| {
+            args.count(3, 3)?;
+            Expr::case(vec![(args.get(0), args.get(1))], args.get(2)).map(Binding::Rewrite)
+        },
+    ),
+    Function::new(
+        &["greatest"],
+        "greatest(a, ...)",
+        "The largest argument that is not null.",
+        |args| extreme(args, std::cmp::Ordering::Greater),
+    ),
+    Function::new(&["least"], "least(a, ...)", "The smallest argument that is not null.", |args| {
+        extreme(args, std::cmp::Ordering::Less)
     }),
-    Function::new(&["greatest"], "greatest(a, ...)", "The largest argument that is not null.", |args| extreme(args, std::cmp::Ordering::Greater)),
-    Function::new(&["least"], "least(a, ...)", "The smallest argument that is not null.", |args| extreme(args, std::cmp::Ordering::Less)),
+    Function::new(
+        &["only_row"],
+        "only_row(count, a)",
+        "a, or an error if count is over 1. A scalar subquery is checked with it.",
+        |args| {
+            args.require(args.len() == 2 && args.type_of(0) == DataType::Int64)?;
+            kernel(args.type_of(1), |call| {
+                match call.flat(0)?.values::<i64>().iter().any(|&count| count > 1) {
+                    true => Err(cupful_column::Error::data(
+                        "a subquery that is used as a value has more than one row",
+                    )),
+                    false => call.flat(1),
+                }
+            })
+        },
+    ),
     Function::new(&["typeof"], "typeof(a)", "The name of a's type.", |args| {
         args.count(1, 1)?;
         Ok(Binding::Rewrite(Expr::literal(args.type_of(0).to_string())))
@@ -70,8 +123,13 @@ fn unify_pair(args: &mut Args<'_>) -> Result<()> {
     for (literal, other) in [(0, 1), (1, 0)] {
         let (from, to) = (args.type_of(literal), args.type_of(other));
         let is_exact = |data_type: DataType| data_type.is_integer() || data_type.is_decimal();
-        let is_alike = (is_exact(from) && is_exact(to)) || (from.is_timestamp() && to == DataType::Date);
-        if is_alike && from != to && args.exprs[literal].is_constant() && !args.exprs[other].is_constant() {
+        let is_alike =
+            (is_exact(from) && is_exact(to)) || (from.is_timestamp() && to == DataType::Date);
+        if is_alike
+            && from != to
+            && args.exprs[literal].is_constant()
+            && !args.exprs[other].is_constant()
+        {
             let value = args.get(literal).folded();
             let narrowed = value.clone().cast(to)?;
             if narrowed.clone().cast(from)? == value {
@@ -114,9 +172,12 @@ fn test_null(args: &mut Args<'_>, if_null: u8) -> Result<Binding> {
 
 fn in_list(args: &mut Args<'_>) -> Result<Binding> {
     args.count(2, usize::MAX)?;
-    let is_short = args.len() - 1 <= SHORT_LIST && args.exprs[0].as_column().is_some() && !args.type_of(0).is_view();
+    let is_short = args.len() - 1 <= SHORT_LIST
+        && args.exprs[0].as_column().is_some()
+        && !args.type_of(0).is_view();
     if is_short || args.len() == 2 || !args.exprs[1..].iter().all(Expr::is_constant) {
-        let equalities = args.exprs[1..].iter().map(|item| Expr::call("=", [args.get(0), item.clone()]));
+        let equalities =
+            args.exprs[1..].iter().map(|item| Expr::call("=", [args.get(0), item.clone()]));
         return Expr::or(equalities.collect::<Result<Vec<_>>>()?).map(Binding::Rewrite);
     }
     let data_type = args.unify()?;
@@ -136,8 +197,16 @@ fn in_list(args: &mut Args<'_>) -> Result<Binding> {
         let ids = table.find(&mut cache, &call.args[..1], call.rows)?;
         let found = Buffer::collect(call.pool, ids.iter().map(|&id| u8::from(id != NO_ROW)))?;
         // With a null in the list, a value that is not found might still be in it.
-        let known = if items.validity().all_valid() { None } else { Bitmap::from_fn(call.pool, call.rows, |row| found[row] == 1)? };
-        Ok(Array::new(BOOLEAN, found, Bitmap::both(call.pool, call.args[0].bitmap(call.pool)?.as_ref(), known.as_ref())?))
+        let known = if items.validity().all_valid() {
+            None
+        } else {
+            Bitmap::from_fn(call.pool, call.rows, |row| found[row] == 1)?
+        };
+        Ok(Array::new(
+            BOOLEAN,
+            found,
+            Bitmap::both(call.pool, call.args[0].bitmap(call.pool)?.as_ref(), known.as_ref())?,
+        ))
     })
 }
 
@@ -147,8 +216,11 @@ fn extreme(args: &mut Args<'_>, wanted: std::cmp::Ordering) -> Result<Binding> {
     let compare = comparator(result);
     kernel(result, move |call| {
         call.by_row(false, |row, out| {
-            let candidates = (0..row.len()).filter(|&arg| row.is_valid(arg)).map(|arg| row.cell(arg));
-            match candidates.reduce(|best, next| if compare(next.0, next.1, best.0, best.1) == wanted { next } else { best }) {
+            let candidates =
+                (0..row.len()).filter(|&arg| row.is_valid(arg)).map(|arg| row.cell(arg));
+            match candidates.reduce(|best, next| {
+                if compare(next.0, next.1, best.0, best.1) == wanted { next } else { best }
+            }) {
                 Some((cells, index)) => out.append_range(*cells, index..index + 1),
                 None => out.push_null(),
             }

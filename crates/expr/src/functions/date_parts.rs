@@ -1,7 +1,8 @@
 //! Taking dates apart: extracting, truncating, and counting boundaries.
 
 use cupful_column::calendar::{
-    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, add_interval, days_since_monday,
+    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, add_interval,
+    days_since_monday,
 };
 use cupful_column::{Array, DataType, Error, Interval, Result, parse};
 
@@ -22,72 +23,168 @@ macro_rules! of_day {
 }
 
 pub const FUNCTIONS: &[Function] = &[
-    of_day!(&["year"], "The year.", |days| Civil::from_days(days).year, |span| (span.months / 12).into()),
-    of_day!(&["quarter"], "The quarter, 1 to 4.", |days| Civil::from_days(days).month.div_ceil(3).into()),
-    of_day!(&["month"], "The month, 1 to 12.", |days| Civil::from_days(days).month.into(), |span| (span.months % 12).into()),
-    of_day!(&["day", "dayofmonth"], "The day of the month.", |days| Civil::from_days(days).day.into(), |span| span.days.into()),
-    of_day!(&["dayofweek", "weekday", "dow"], "0 for Sunday to 6 for Saturday.", |days| days_since_monday(days + 1)),
+    of_day!(&["year"], "The year.", |days| Civil::from_days(days).year, |span| (span.months / 12)
+        .into()),
+    of_day!(&["quarter"], "The quarter, 1 to 4.", |days| Civil::from_days(days)
+        .month
+        .div_ceil(3)
+        .into()),
+    of_day!(
+        &["month"],
+        "The month, 1 to 12.",
+        |days| Civil::from_days(days).month.into(),
+        |span| (span.months % 12).into()
+    ),
+    of_day!(
+        &["day", "dayofmonth"],
+        "The day of the month.",
+        |days| Civil::from_days(days).day.into(),
+        |span| span.days.into()
+    ),
+    of_day!(&["dayofweek", "weekday", "dow"], "0 for Sunday to 6 for Saturday.", |days| {
+        days_since_monday(days + 1)
+    }),
     of_day!(&["isodow"], "1 for Monday to 7 for Sunday.", |days| days_since_monday(days) + 1),
     of_day!(&["dayofyear", "doy"], "The day of the year, from 1.", |days| days_into_year(days) + 1),
-    of_day!(&["week", "weekofyear"], "The ISO week.", |days| days_into_year(thursday(days)) / 7 + 1),
-    of_day!(&["isoyear"], "The year that the ISO week belongs to.", |days| Civil::from_days(thursday(days)).year),
-    of_day!(&["yearweek"], "The ISO year and week, as 202401.", |days| Civil::from_days(thursday(days)).year * 100 + days_into_year(thursday(days)) / 7 + 1),
+    of_day!(&["week", "weekofyear"], "The ISO week.", |days| days_into_year(thursday(days)) / 7
+        + 1),
+    of_day!(&["isoyear"], "The year that the ISO week belongs to.", |days| Civil::from_days(
+        thursday(days)
+    )
+    .year),
+    of_day!(&["yearweek"], "The ISO year and week, as 202401.", |days| Civil::from_days(thursday(
+        days
+    ))
+    .year
+        * 100
+        + days_into_year(thursday(days)) / 7
+        + 1),
     of_day!(&["decade"], "The year divided by ten.", |days| Civil::from_days(days).year / 10),
-    of_day!(&["century"], "The century: 21 from the year 2001.", |days| (Civil::from_days(days).year + 99) / 100),
-    Function::new(&["hour"], "f(time)", "The hour.", |args| of_clock(args, |micros| micros / MICROS_PER_HOUR)),
-    Function::new(&["minute"], "f(time)", "The minute.", |args| of_clock(args, |micros| micros / MICROS_PER_MINUTE % 60)),
-    Function::new(&["second"], "f(time)", "The whole seconds.", |args| of_clock(args, |micros| micros / MICROS_PER_SECOND % 60)),
-    Function::new(&["millisecond"], "f(time)", "Milliseconds into the minute.", |args| of_clock(args, |micros| micros % MICROS_PER_MINUTE / 1000)),
-    Function::new(&["microsecond"], "f(time)", "Microseconds into the minute.", |args| of_clock(args, |micros| micros % MICROS_PER_MINUTE)),
-    Function::new(&["date_part", "datepart"], "date_part('part', date)", "Any part above, or epoch; also extract(part FROM date).", |args| {
-        args.count(2, 2)?;
-        let part = args.constant_text(0)?.to_ascii_lowercase();
-        let known = |name: &str| name == "epoch" || FUNCTIONS.iter().any(|function| function.usage.starts_with("f(") && function.names.contains(&name));
-        let name = [&part[..], part.trim_end_matches('s')].into_iter().find(|name| known(name));
-        Expr::call(name.ok_or_else(|| unknown_part(&part))?, [args.get(1)]).map(Binding::Rewrite)
+    of_day!(&["century"], "The century: 21 from the year 2001.", |days| (Civil::from_days(days)
+        .year
+        + 99)
+        / 100),
+    Function::new(&["hour"], "f(time)", "The hour.", |args| {
+        of_clock(args, |micros| micros / MICROS_PER_HOUR)
     }),
-    Function::new(&["date_trunc", "datetrunc"], "date_trunc('part', date)", "The start of the year, month, week, day, hour...", |args| {
-        args.count(2, 2)?;
-        let (unit, result) = (unit(args)?, coerce_moment(args, 1)?);
-        kernel(result, move |call| floor_to(call, unit))
+    Function::new(&["minute"], "f(time)", "The minute.", |args| {
+        of_clock(args, |micros| micros / MICROS_PER_MINUTE % 60)
     }),
-    Function::new(&["time_bucket"], "time_bucket(interval, date)", "The start of the bucket of this width, counted from 2000-01-03, or 2000-01-01 for months.", |args| {
-        args.count(2, 2)?;
-        if args.type_of(1) == DataType::Date {
-            let bucket = Expr::call("time_bucket", [args.get(0), args.get(1).cast(DataType::TIMESTAMP)?])?;
-            return bucket.cast(DataType::Date).map(Binding::Rewrite);
-        }
-        args.coerce(0, DataType::Interval)?;
-        match args.constant(0)? {
-            cupful_column::Value::Interval(width) if width.total_micros() > 0 && (width.months == 0 || (width.days, width.micros) == (0, 0)) => {
-                kernel(coerce_moment(args, 1)?, move |call| floor_to(call, width))
+    Function::new(&["second"], "f(time)", "The whole seconds.", |args| {
+        of_clock(args, |micros| micros / MICROS_PER_SECOND % 60)
+    }),
+    Function::new(&["millisecond"], "f(time)", "Milliseconds into the minute.", |args| {
+        of_clock(args, |micros| micros % MICROS_PER_MINUTE / 1000)
+    }),
+    Function::new(&["microsecond"], "f(time)", "Microseconds into the minute.", |args| {
+        of_clock(args, |micros| micros % MICROS_PER_MINUTE)
+    }),
+    Function::new(
+        &["date_part", "datepart"],
+        "date_part('part', date)",
+        "Any part above, or epoch; also extract(part FROM date).",
+        |args| {
+            args.count(2, 2)?;
+            let part = args.constant_text(0)?.to_ascii_lowercase();
+            let known = |name: &str| {
+                name == "epoch"
+                    || FUNCTIONS.iter().any(|function| {
+                        function.usage.starts_with("f(") && function.names.contains(&name)
+                    })
+            };
+            let name = [&part[..], part.trim_end_matches('s')].into_iter().find(|name| known(name));
+            Expr::call(name.ok_or_else(|| unknown_part(&part))?, [args.get(1)])
+                .map(Binding::Rewrite)
+        },
+    ),
+    Function::new(
+        &["date_trunc", "datetrunc"],
+        "date_trunc('part', date)",
+        "The start of the year, month, week, day, hour...",
+        |args| {
+            args.count(2, 2)?;
+            let (unit, result) = (unit(args)?, coerce_moment(args, 1)?);
+            kernel(result, move |call| floor_to(call, unit))
+        },
+    ),
+    Function::new(
+        &["time_bucket"],
+        "time_bucket(interval, date)",
+        "The start of the bucket of this width, counted from 2000-01-03, or 2000-01-01 for months.",
+        |args| {
+            args.count(2, 2)?;
+            if args.type_of(1) == DataType::Date {
+                let bucket = Expr::call(
+                    "time_bucket",
+                    [args.get(0), args.get(1).cast(DataType::TIMESTAMP)?],
+                )?;
+                return bucket.cast(DataType::Date).map(Binding::Rewrite);
             }
-            _ => Err(Error::query("a bucket must be a positive number of months, or of days and less")),
-        }
-    }),
-    Function::new(&["date_diff", "datediff"], "date_diff('part', start, end)", "The number of such boundaries crossed.", |args| {
-        let unit = unit_and_pair(args)?;
-        let length = unit.total_micros() as i64;
-        match unit.months {
-            0 if unit.days == 7 => kernel(BIGINT, |call| call.zip(|start: i64, end: i64| (end.div_euclid(MICROS_PER_DAY) - start.div_euclid(MICROS_PER_DAY)) / 7)),
-            0 => kernel(BIGINT, move |call| call.try_zip(|start: i64, end: i64| end.div_euclid(length).overflowing_sub(start.div_euclid(length)))),
-            months => kernel(BIGINT, move |call| {
-                call.zip(|start: i64, end: i64| month_number(end).div_euclid(months.into()) - month_number(start).div_euclid(months.into()))
-            }),
-        }
-    }),
-    Function::new(&["date_sub", "datesub"], "date_sub('part', start, end)", "The number of whole such units elapsed; also DATEDIFF(DAY, start, end).", |args| {
-        let unit = unit_and_pair(args)?;
-        let length = unit.total_micros() as i64;
-        match unit.months {
-            0 => kernel(BIGINT, move |call| call.try_zip(|start: i64, end: i64| flagged(end.checked_sub(start).map(|span| span / length)))),
-            months => kernel(BIGINT, move |call| call.zip(|start, end| whole_months(start, end) / i64::from(months))),
-        }
-    }),
+            args.coerce(0, DataType::Interval)?;
+            match args.constant(0)? {
+                cupful_column::Value::Interval(width)
+                    if width.total_micros() > 0
+                        && (width.months == 0 || (width.days, width.micros) == (0, 0)) =>
+                {
+                    kernel(coerce_moment(args, 1)?, move |call| floor_to(call, width))
+                }
+                _ => Err(Error::query(
+                    "a bucket must be a positive number of months, or of days and less",
+                )),
+            }
+        },
+    ),
+    Function::new(
+        &["date_diff", "datediff"],
+        "date_diff('part', start, end)",
+        "The number of such boundaries crossed.",
+        |args| {
+            let unit = unit_and_pair(args)?;
+            let length = unit.total_micros() as i64;
+            match unit.months {
+                0 if unit.days == 7 => kernel(BIGINT, |call| {
+                    call.zip(|start: i64, end: i64| {
+                        (end.div_euclid(MICROS_PER_DAY) - start.div_euclid(MICROS_PER_DAY)) / 7
+                    })
+                }),
+                0 => kernel(BIGINT, move |call| {
+                    call.try_zip(|start: i64, end: i64| {
+                        end.div_euclid(length).overflowing_sub(start.div_euclid(length))
+                    })
+                }),
+                months => kernel(BIGINT, move |call| {
+                    call.zip(|start: i64, end: i64| {
+                        month_number(end).div_euclid(months.into())
+                            - month_number(start).div_euclid(months.into())
+                    })
+                }),
+            }
+        },
+    ),
+    Function::new(
+        &["date_sub", "datesub"],
+        "date_sub('part', start, end)",
+        "The number of whole such units elapsed; also DATEDIFF(DAY, start, end).",
+        |args| {
+            let unit = unit_and_pair(args)?;
+            let length = unit.total_micros() as i64;
+            match unit.months {
+                0 => kernel(BIGINT, move |call| {
+                    call.try_zip(|start: i64, end: i64| {
+                        flagged(end.checked_sub(start).map(|span| span / length))
+                    })
+                }),
+                months => kernel(BIGINT, move |call| {
+                    call.zip(|start, end| whole_months(start, end) / i64::from(months))
+                }),
+            }
+        },
+    ),
 ];
 
 fn unknown_part(part: &str) -> Error {
-    Error::query(format!("'{part}' is not a part of a date")).with_help("use year, quarter, month, week, day, hour, minute or second")
+    Error::query(format!("'{part}' is not a part of a date"))
+        .with_help("use year, quarter, month, week, day, hour, minute or second")
 }
 
 fn unit(args: &mut Args<'_>) -> Result<Interval> {
@@ -123,24 +220,42 @@ fn whole_months(start: i64, end: i64) -> i64 {
         return -whole_months(end, start);
     }
     let months = month_number(end) - month_number(start);
-    months - i64::from(add_interval(start, Interval { months: months as i32, days: 0, micros: 0 }).is_none_or(|reached| reached > end))
+    months
+        - i64::from(
+            add_interval(start, Interval { months: months as i32, days: 0, micros: 0 })
+                .is_none_or(|reached| reached > end),
+        )
 }
 
-fn of_day(args: &mut Args<'_>, part: impl Fn(i64) -> i64 + Send + 'static, of_interval: Option<fn(Interval) -> i64>) -> Result<Binding> {
+fn of_day(
+    args: &mut Args<'_>,
+    part: impl Fn(i64) -> i64 + Send + 'static,
+    of_interval: Option<fn(Interval) -> i64>,
+) -> Result<Binding> {
     args.count(1, 1)?;
     match (args.type_of(0), of_interval) {
         (DataType::Interval, Some(part)) => kernel(BIGINT, move |call| call.map(part)),
         (DataType::Date, _) => kernel(BIGINT, move |call| call.map(|days: i32| part(days.into()))),
-        _ => coerce_moment(args, 0).and_then(|_| kernel(BIGINT, move |call| call.map(|micros: i64| part(micros.div_euclid(MICROS_PER_DAY))))),
+        _ => coerce_moment(args, 0).and_then(|_| {
+            kernel(BIGINT, move |call| {
+                call.map(|micros: i64| part(micros.div_euclid(MICROS_PER_DAY)))
+            })
+        }),
     }
 }
 
 fn of_clock(args: &mut Args<'_>, part: impl Fn(i64) -> i64 + Send + 'static) -> Result<Binding> {
     args.count(1, 1)?;
     match args.type_of(0) {
-        DataType::Interval => kernel(BIGINT, move |call| call.map(|span: Interval| part(span.micros))),
+        DataType::Interval => {
+            kernel(BIGINT, move |call| call.map(|span: Interval| part(span.micros)))
+        }
         DataType::Time => kernel(BIGINT, move |call| call.map(&part)),
-        _ => coerce_moment(args, 0).and_then(|_| kernel(BIGINT, move |call| call.map(|micros: i64| part(micros.rem_euclid(MICROS_PER_DAY))))),
+        _ => coerce_moment(args, 0).and_then(|_| {
+            kernel(BIGINT, move |call| {
+                call.map(|micros: i64| part(micros.rem_euclid(MICROS_PER_DAY)))
+            })
+        }),
     }
 }
 
@@ -148,7 +263,9 @@ fn of_clock(args: &mut Args<'_>, part: impl Fn(i64) -> i64 + Send + 'static) -> 
 fn floor_to(call: &Call<'_>, width: Interval) -> Result<Array> {
     #[inline(always)]
     fn floor(micros: i64, length: i64) -> (i64, bool) {
-        micros.overflowing_sub(micros.wrapping_sub(BUCKET_ORIGIN_DAYS * MICROS_PER_DAY).rem_euclid(length))
+        micros.overflowing_sub(
+            micros.wrapping_sub(BUCKET_ORIGIN_DAYS * MICROS_PER_DAY).rem_euclid(length),
+        )
     }
     const WEEK: i64 = 7 * MICROS_PER_DAY;
     // The common widths are spelled out, since dividing by a constant is several times as fast.
@@ -160,7 +277,9 @@ fn floor_to(call: &Call<'_>, width: Interval) -> Result<Array> {
         (months, _) => call.try_map(|micros: i64| {
             let number = month_number(micros);
             let first = number - (number - 2000 * 12).rem_euclid(months);
-            Civil { year: first.div_euclid(12), month: first.rem_euclid(12) as u32 + 1, day: 1 }.days().overflowing_mul(MICROS_PER_DAY)
+            Civil { year: first.div_euclid(12), month: first.rem_euclid(12) as u32 + 1, day: 1 }
+                .days()
+                .overflowing_mul(MICROS_PER_DAY)
         }),
     }
 }

@@ -1,6 +1,8 @@
 //! Making dates, times and intervals, and arithmetic on them.
 
-use cupful_column::calendar::{Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, add_interval, days_in_month};
+use cupful_column::calendar::{
+    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, add_interval, days_in_month,
+};
 use cupful_column::{DataType, Interval, Result, parse};
 
 use crate::cast::narrowed;
@@ -26,26 +28,52 @@ macro_rules! to_interval {
 }
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new(&["date_add"], "date_add(date, interval)", "The same as date + interval.", |args| Expr::call("+", args.exprs.clone()).map(Binding::Rewrite)),
-    Function::new(&["make_date"], "make_date(year, month, day)", "A date from its parts.", |args| {
-        args.expect(3, &[BIGINT; 3])?;
-        by_row(DATE, |row, out| row.push_or_fail(out, days_of(row).map(|days| days as i32)))
-    }),
-    Function::new(&["make_time"], "make_time(hour, minute, seconds)", "A time from its parts.", |args| {
-        args.expect(3, &[BIGINT, BIGINT, DOUBLE])?;
-        by_row(DataType::Time, |row, out| row.push_or_fail(out, clock_of(row, 0)))
-    }),
-    Function::new(&["make_timestamp"], "make_timestamp(year, month, day, hour, minute, seconds)", "A timestamp from its parts, or from microseconds since 1970.", |args| {
-        if args.len() == 1 {
-            args.coerce(0, BIGINT)?;
-            return kernel(DataType::TIMESTAMP, |call| Ok(call.flat(0)?.with_type(call.result)));
-        }
-        args.expect(6, &[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?;
-        let micros = |row: &Row<'_>| days_of(row)?.checked_mul(MICROS_PER_DAY)?.checked_add(clock_of(row, 3)?);
-        by_row(DataType::TIMESTAMP, move |row, out| row.push_or_fail(out, micros(row)))
-    }),
+    Function::new(
+        &["date_add"],
+        "date_add(date, interval)",
+        "The same as date + interval.",
+        |args| Expr::call("+", args.exprs.clone()).map(Binding::Rewrite),
+    ),
+    Function::new(
+        &["make_date"],
+        "make_date(year, month, day)",
+        "A date from its parts.",
+        |args| {
+            args.expect(3, &[BIGINT; 3])?;
+            by_row(DATE, |row, out| row.push_or_fail(out, days_of(row).map(|days| days as i32)))
+        },
+    ),
+    Function::new(
+        &["make_time"],
+        "make_time(hour, minute, seconds)",
+        "A time from its parts.",
+        |args| {
+            args.expect(3, &[BIGINT, BIGINT, DOUBLE])?;
+            by_row(DataType::Time, |row, out| row.push_or_fail(out, clock_of(row, 0)))
+        },
+    ),
+    Function::new(
+        &["make_timestamp"],
+        "make_timestamp(year, month, day, hour, minute, seconds)",
+        "A timestamp from its parts, or from microseconds since 1970.",
+        |args| {
+            if args.len() == 1 {
+                args.coerce(0, BIGINT)?;
+                return kernel(DataType::TIMESTAMP, |call| {
+                    Ok(call.flat(0)?.with_type(call.result))
+                });
+            }
+            args.expect(6, &[BIGINT, BIGINT, BIGINT, BIGINT, BIGINT, DOUBLE])?;
+            let micros = |row: &Row<'_>| {
+                days_of(row)?.checked_mul(MICROS_PER_DAY)?.checked_add(clock_of(row, 3)?)
+            };
+            by_row(DataType::TIMESTAMP, move |row, out| row.push_or_fail(out, micros(row)))
+        },
+    ),
     Function::new(&["last_day"], "last_day(date)", "The last day of the month.", |args| {
-        args.require(args.len() == 1 && (args.type_of(0).is_timestamp() || !args.type_of(0).is_numeric()))?;
+        args.require(
+            args.len() == 1 && (args.type_of(0).is_timestamp() || !args.type_of(0).is_numeric()),
+        )?;
         kernel(args.force_all(DATE)?, |call| {
             call.map(|days: i32| {
                 let civil = Civil::from_days(days.into());
@@ -53,15 +81,27 @@ pub const FUNCTIONS: &[Function] = &[
             })
         })
     }),
-    Function::new(&["epoch"], "epoch(timestamp)", "Seconds since 1970, or the seconds in a time or interval.", |args| {
-        args.count(1, 1)?;
-        if args.type_of(0) == INTERVAL {
-            // A year counts as 365.25 days here.
-            let extra_micros = |span: Interval| i128::from(span.months / 12) * i128::from(MICROS_PER_DAY) * 21 / 4;
-            return kernel(DOUBLE, move |call| call.map(|span: Interval| (span.total_micros() + extra_micros(span)) as f64 / 1e6));
-        }
-        Expr::call("/", [Expr::call("epoch_us", [args.get(0)])?, Expr::literal(1e6)]).map(Binding::Rewrite)
-    }),
+    Function::new(
+        &["epoch"],
+        "epoch(timestamp)",
+        "Seconds since 1970, or the seconds in a time or interval.",
+        |args| {
+            args.count(1, 1)?;
+            if args.type_of(0) == INTERVAL {
+                // A year counts as 365.25 days here.
+                let extra_micros = |span: Interval| {
+                    i128::from(span.months / 12) * i128::from(MICROS_PER_DAY) * 21 / 4
+                };
+                return kernel(DOUBLE, move |call| {
+                    call.map(|span: Interval| {
+                        (span.total_micros() + extra_micros(span)) as f64 / 1e6
+                    })
+                });
+            }
+            Expr::call("/", [Expr::call("epoch_us", [args.get(0)])?, Expr::literal(1e6)])
+                .map(Binding::Rewrite)
+        },
+    ),
     Function::new(&["epoch_us"], "epoch_us(timestamp)", "Microseconds since 1970.", |args| {
         args.count(1, 1)?;
         if args.type_of(0) != DataType::Time {
@@ -69,19 +109,36 @@ pub const FUNCTIONS: &[Function] = &[
         }
         kernel(BIGINT, |call| Ok(call.flat(0)?.with_type(BIGINT)))
     }),
-    Function::new(&["epoch_ms"], "epoch_ms(timestamp)", "Milliseconds since 1970, or from an integer the reverse.", |args| {
-        args.count(1, 1)?;
-        match args.type_of(0).is_integer() {
-            true => Expr::call("make_timestamp", [Expr::call("*", [args.get(0).cast(BIGINT)?, Expr::literal(1000)])?]),
-            false => Expr::call("//", [Expr::call("epoch_us", [args.get(0)])?, Expr::literal(1000)]),
-        }
-        .map(Binding::Rewrite)
-    }),
-    Function::new(&["to_timestamp"], "to_timestamp(seconds)", "The instant so many seconds after 1970.", |args| {
-        args.expect(1, &[DOUBLE])?;
-        let micros = Expr::call("*", [args.get(0), Expr::literal(1e6)])?.cast(BIGINT)?;
-        Expr::call("make_timestamp", [micros])?.cast(DataType::TIMESTAMP_TZ).map(Binding::Rewrite)
-    }),
+    Function::new(
+        &["epoch_ms"],
+        "epoch_ms(timestamp)",
+        "Milliseconds since 1970, or from an integer the reverse.",
+        |args| {
+            args.count(1, 1)?;
+            match args.type_of(0).is_integer() {
+                true => Expr::call(
+                    "make_timestamp",
+                    [Expr::call("*", [args.get(0).cast(BIGINT)?, Expr::literal(1000)])?],
+                ),
+                false => {
+                    Expr::call("//", [Expr::call("epoch_us", [args.get(0)])?, Expr::literal(1000)])
+                }
+            }
+            .map(Binding::Rewrite)
+        },
+    ),
+    Function::new(
+        &["to_timestamp"],
+        "to_timestamp(seconds)",
+        "The instant so many seconds after 1970.",
+        |args| {
+            args.expect(1, &[DOUBLE])?;
+            let micros = Expr::call("*", [args.get(0), Expr::literal(1e6)])?.cast(BIGINT)?;
+            Expr::call("make_timestamp", [micros])?
+                .cast(DataType::TIMESTAMP_TZ)
+                .map(Binding::Rewrite)
+        },
+    ),
     to_interval!("to_years"),
     to_interval!("to_quarters"),
     to_interval!("to_months"),
@@ -95,13 +152,24 @@ pub const FUNCTIONS: &[Function] = &[
 ];
 
 fn days_of(row: &Row<'_>) -> Option<i64> {
-    Some(Civil::new(row.get(0), row.get::<i64>(1).try_into().ok()?, row.get::<i64>(2).try_into().ok()?)?.days())
+    Some(
+        Civil::new(
+            row.get(0),
+            row.get::<i64>(1).try_into().ok()?,
+            row.get::<i64>(2).try_into().ok()?,
+        )?
+        .days(),
+    )
 }
 
 fn clock_of(row: &Row<'_>, first: usize) -> Option<i64> {
-    let (hour, minute, seconds) = (row.get::<i64>(first), row.get::<i64>(first + 1), row.get::<f64>(first + 2));
-    let exists = (0..24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&seconds);
-    exists.then(|| hour * MICROS_PER_HOUR + minute * MICROS_PER_MINUTE + (seconds * 1e6).round() as i64)
+    let (hour, minute, seconds) =
+        (row.get::<i64>(first), row.get::<i64>(first + 1), row.get::<f64>(first + 2));
+    let exists =
+        (0..24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&seconds);
+    exists.then(|| {
+        hour * MICROS_PER_HOUR + minute * MICROS_PER_MINUTE + (seconds * 1e6).round() as i64
+    })
 }
 
 /// Casts a date or timestamp argument to microseconds, and returns its new type.
@@ -112,7 +180,9 @@ pub(super) fn coerce_moment(args: &mut Args<'_>, index: usize) -> Result<DataTyp
 }
 
 pub(super) fn involves_time(args: &Args<'_>) -> bool {
-    args.exprs.iter().any(|arg| matches!(arg.data_type, DATE | INTERVAL | DataType::Time | DataType::Timestamp { .. }))
+    args.exprs.iter().any(|arg| {
+        matches!(arg.data_type, DATE | INTERVAL | DataType::Time | DataType::Timestamp { .. })
+    })
 }
 
 /// `a + sign * b`.
@@ -130,40 +200,68 @@ pub(super) fn add(args: &mut Args<'_>, sign: i64) -> Result<Binding> {
     if left == DATE && (right.is_integer() || right == DataType::Null) {
         args.force(1, BIGINT)?;
         return kernel(DATE, move |call| {
-            call.try_zip(|days: i32, more: i64| narrowed::<i32>(more.checked_mul(sign).and_then(|more| more.checked_add(days.into()))))
+            call.try_zip(|days: i32, more: i64| {
+                narrowed::<i32>(
+                    more.checked_mul(sign).and_then(|more| more.checked_add(days.into())),
+                )
+            })
         });
     }
     if (left, right, sign) == (DATE, DataType::Time, 1) {
         return kernel(DataType::TIMESTAMP, |call| {
-            call.try_zip(|days: i32, time: i64| flagged(i64::from(days).checked_mul(MICROS_PER_DAY).and_then(|start| start.checked_add(time))))
+            call.try_zip(|days: i32, time: i64| {
+                flagged(
+                    i64::from(days)
+                        .checked_mul(MICROS_PER_DAY)
+                        .and_then(|start| start.checked_add(time)),
+                )
+            })
         });
     }
     args.coerce(1, INTERVAL)?;
     match left {
-        INTERVAL => kernel(left, move |call| call.try_zip(|left: Interval, right: Interval| flagged(right.checked_mul(sign).and_then(|right| left.checked_add(right))))),
+        INTERVAL => kernel(left, move |call| {
+            call.try_zip(|left: Interval, right: Interval| {
+                flagged(right.checked_mul(sign).and_then(|right| left.checked_add(right)))
+            })
+        }),
         DataType::Time => kernel(left, move |call| {
-            call.zip(|time: i64, span: Interval| time.wrapping_add(sign * (span.micros % MICROS_PER_DAY)).rem_euclid(MICROS_PER_DAY))
+            call.zip(|time: i64, span: Interval| {
+                time.wrapping_add(sign * (span.micros % MICROS_PER_DAY)).rem_euclid(MICROS_PER_DAY)
+            })
         }),
         _ => kernel(coerce_moment(args, 0)?, move |call| {
-            call.try_zip(|micros: i64, span: Interval| flagged(span.checked_mul(sign).and_then(|span| add_interval(micros, span))))
+            call.try_zip(|micros: i64, span: Interval| {
+                flagged(span.checked_mul(sign).and_then(|span| add_interval(micros, span)))
+            })
         }),
     }
 }
 
 pub(super) fn subtract(args: &mut Args<'_>) -> Result<Binding> {
     let is_moment = |expr: &Expr| {
-        expr.data_type == DATE || expr.data_type.is_timestamp() || (is_text_literal(expr) && expr.to_string().matches('-').count() >= 2)
+        expr.data_type == DATE
+            || expr.data_type.is_timestamp()
+            || (is_text_literal(expr) && expr.to_string().matches('-').count() >= 2)
     };
     if !is_moment(&args.exprs[1]) {
         return add(args, -1);
     }
     if args.unify().map_err(|_| args.mismatch())? == DATE {
-        return kernel(BIGINT, |call| call.zip(|end: i32, start: i32| i64::from(end) - i64::from(start)));
+        return kernel(BIGINT, |call| {
+            call.zip(|end: i32, start: i32| i64::from(end) - i64::from(start))
+        });
     }
     coerce_moment(args, 0)?;
     coerce_moment(args, 1)?;
-    let span = |micros: i64| Interval { months: 0, days: (micros / MICROS_PER_DAY) as i32, micros: micros % MICROS_PER_DAY };
-    kernel(INTERVAL, move |call| call.try_zip(|end: i64, start: i64| flagged(end.checked_sub(start).map(span))))
+    let span = |micros: i64| Interval {
+        months: 0,
+        days: (micros / MICROS_PER_DAY) as i32,
+        micros: micros % MICROS_PER_DAY,
+    };
+    kernel(INTERVAL, move |call| {
+        call.try_zip(|end: i64, start: i64| flagged(end.checked_sub(start).map(span)))
+    })
 }
 
 /// An interval times, or divided by, a number.
@@ -173,7 +271,9 @@ pub(super) fn scale(args: &mut Args<'_>, divide: bool) -> Result<Binding> {
     }
     if !divide && args.type_of(1).is_integer() {
         args.expect(2, &[INTERVAL, BIGINT])?;
-        return kernel(INTERVAL, |call| call.try_zip(|span: Interval, factor: i64| flagged(span.checked_mul(factor))));
+        return kernel(INTERVAL, |call| {
+            call.try_zip(|span: Interval, factor: i64| flagged(span.checked_mul(factor)))
+        });
     }
     args.expect(2, &[INTERVAL, DOUBLE])?;
     kernel(INTERVAL, move |call| {

@@ -10,31 +10,56 @@ use crate::{Expr, Function};
 const TEXT: DataType = DataType::Text;
 
 pub const FUNCTIONS: &[Function] = &[
-    Function::new(&["like"], "text LIKE pattern [ESCAPE c]", "Whether the text matches: % is any run, _ any character.", like),
+    Function::new(
+        &["like"],
+        "text LIKE pattern [ESCAPE c]",
+        "Whether the text matches: % is any run, _ any character.",
+        like,
+    ),
     Function::new(&["ilike"], "text ILIKE pattern [ESCAPE c]", "LIKE, ignoring case.", |args| {
         args.expect(2, &[TEXT, TEXT, TEXT])?;
-        let lowered = args.exprs.iter().map(|arg| Expr::call("lower", [arg.clone()]).map(Expr::folded));
+        let lowered =
+            args.exprs.iter().map(|arg| Expr::call("lower", [arg.clone()]).map(Expr::folded));
         Expr::call("like", lowered.collect::<Result<Vec<_>>>()?).map(Binding::Rewrite)
     }),
-    Function::new(&["starts_with", "prefix", "startswith"], "starts_with(text, part)", "Whether the text starts with the part.", |args| {
-        find_part(args, [false, true], |text, part| text.starts_with(part))
-    }),
-    Function::new(&["ends_with", "suffix", "endswith"], "ends_with(text, part)", "Whether the text ends with the part.", |args| {
-        find_part(args, [true, false], |text, part| text.ends_with(part))
-    }),
-    Function::new(&["contains"], "contains(text, part)", "Whether the part is in the text.", |args| {
-        find_part(args, [true, true], |text, part| memchr::memmem::find(text, part).is_some())
-    }),
+    Function::new(
+        &["starts_with", "prefix", "startswith"],
+        "starts_with(text, part)",
+        "Whether the text starts with the part.",
+        |args| find_part(args, [false, true], |text, part| text.starts_with(part)),
+    ),
+    Function::new(
+        &["ends_with", "suffix", "endswith"],
+        "ends_with(text, part)",
+        "Whether the text ends with the part.",
+        |args| find_part(args, [true, false], |text, part| text.ends_with(part)),
+    ),
+    Function::new(
+        &["contains"],
+        "contains(text, part)",
+        "Whether the part is in the text.",
+        |args| {
+            find_part(args, [true, true], |text, part| memchr::memmem::find(text, part).is_some())
+        },
+    ),
 ];
 
 /// `open` says whether other text may come before the part, and after it.
-fn find_part(args: &mut Args<'_>, open: [bool; 2], test: fn(&[u8], &[u8]) -> bool) -> Result<Binding> {
+fn find_part(
+    args: &mut Args<'_>,
+    open: [bool; 2],
+    test: fn(&[u8], &[u8]) -> bool,
+) -> Result<Binding> {
     args.expect(2, &[TEXT, TEXT])?;
     let Some(Value::Text(part)) = args.exprs[1].as_literal() else {
-        return by_row(DataType::Boolean, move |row, out| out.push(u8::from(test(row.bytes(0), row.bytes(1)))));
+        return by_row(DataType::Boolean, move |row, out| {
+            out.push(u8::from(test(row.bytes(0), row.bytes(1))))
+        });
     };
     let ends = open.map(|open| open.then_some(Token::Run));
-    let pattern = Pattern::new(ends[0].into_iter().chain(part.bytes().map(Token::Byte)).chain(ends[1]).collect());
+    let pattern = Pattern::new(
+        ends[0].into_iter().chain(part.bytes().map(Token::Byte)).chain(ends[1]).collect(),
+    );
     kernel(DataType::Boolean, move |call| pattern.test_all(call))
 }
 
@@ -49,7 +74,9 @@ fn like(args: &mut Args<'_>) -> Result<Binding> {
         let pattern = Pattern::new(tokens(pattern, escape)?);
         return kernel(DataType::Boolean, move |call| pattern.test_all(call));
     }
-    by_row(DataType::Boolean, move |row, out| out.push(u8::from(matches_tokens(&tokens(row.text(1), escape)?, row.bytes(0)))))
+    by_row(DataType::Boolean, move |row, out| {
+        out.push(u8::from(matches_tokens(&tokens(row.text(1), escape)?, row.bytes(0))))
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,7 +90,9 @@ fn tokens(pattern: &str, escape: Option<char>) -> Result<Vec<Token>> {
     let (mut tokens, mut characters) = (Vec::new(), pattern.chars());
     while let Some(character) = characters.next() {
         let literal = match character {
-            _ if Some(character) == escape => characters.next().ok_or_else(|| Error::data("a LIKE pattern ends in its escape character"))?,
+            _ if Some(character) == escape => characters
+                .next()
+                .ok_or_else(|| Error::data("a LIKE pattern ends in its escape character"))?,
             '%' | '_' => {
                 tokens.push(if character == '%' { Token::Run } else { Token::Character });
                 continue;
@@ -77,7 +106,8 @@ fn tokens(pattern: &str, escape: Option<char>) -> Result<Vec<Token>> {
 
 /// On a mismatch only the last `%` need take more, so the time is at most the product of the lengths.
 fn matches_tokens(tokens: &[Token], text: &[u8]) -> bool {
-    let next_character = |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| byte & 0xc0 == 0x80).count();
+    let next_character =
+        |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| byte & 0xc0 == 0x80).count();
     let (mut token, mut at, mut retry) = (0, 0, None);
     while at < text.len() {
         (token, at) = match (tokens.get(token), retry) {
@@ -93,14 +123,27 @@ fn matches_tokens(tokens: &[Token], text: &[u8]) -> bool {
 
 enum Pattern {
     /// Literal parts with `%` between them.
-    Parts { prefix: Vec<u8>, middle: Vec<Finder<'static>>, suffix: Vec<u8> },
+    Parts {
+        prefix: Vec<u8>,
+        middle: Vec<Finder<'static>>,
+        suffix: Vec<u8>,
+    },
     General(Vec<Token>),
 }
 
 impl Pattern {
     fn new(tokens: Vec<Token>) -> Self {
-        let bytes = |part: &[Token]| part.iter().map(|token| if let Token::Byte(byte) = token { Some(*byte) } else { None }).collect();
-        match tokens.split(|&token| token == Token::Run).map(bytes).collect::<Option<Vec<Vec<u8>>>>().as_deref() {
+        let bytes = |part: &[Token]| {
+            part.iter()
+                .map(|token| if let Token::Byte(byte) = token { Some(*byte) } else { None })
+                .collect()
+        };
+        match tokens
+            .split(|&token| token == Token::Run)
+            .map(bytes)
+            .collect::<Option<Vec<Vec<u8>>>>()
+            .as_deref()
+        {
             Some([prefix, middle @ .., suffix]) => {
                 let middle = middle.iter().map(|part| Finder::new(part).into_owned()).collect();
                 Self::Parts { prefix: prefix.clone(), middle, suffix: suffix.clone() }
@@ -113,16 +156,34 @@ impl Pattern {
         match self {
             Self::General(tokens) => call.test_bytes(|text| matches_tokens(tokens, text)),
             // Such a prefix is in every view, however long the text.
-            Self::Parts { prefix, middle, suffix } if prefix.len() <= 4 && middle.is_empty() && suffix.is_empty() => {
-                let (wanted, mask) = (View::new(prefix, 0).head >> 32, (1 << (8 * prefix.len())) - 1);
-                let starts = |view: &View| u8::from((view.head >> 32 & mask == wanted) & (view.len() >= prefix.len()));
+            Self::Parts { prefix, middle, suffix }
+                if prefix.len() <= 4 && middle.is_empty() && suffix.is_empty() =>
+            {
+                let (wanted, mask) =
+                    (View::new(prefix, 0).head >> 32, (1 << (8 * prefix.len())) - 1);
+                let starts = |view: &View| {
+                    u8::from((view.head >> 32 & mask == wanted) & (view.len() >= prefix.len()))
+                };
                 call.array(Buffer::collect(call.pool, call.flat(0)?.values().iter().map(starts))?)
             }
             Self::Parts { prefix, middle, suffix } => call.test_bytes(|text| {
-                let text = if prefix.is_empty() { Some(text) } else { text.strip_prefix(&prefix[..]) };
-                let inner = if suffix.is_empty() { text } else { text.and_then(|text| text.strip_suffix(&suffix[..])) };
-                let after = |text: &'_ [u8], part: &Finder<'_>| part.find(text).map(|at| at + part.needle().len());
-                inner.and_then(|inner| middle.iter().try_fold(inner, |rest, part| Some(&rest[after(rest, part)?..]))).is_some()
+                let text =
+                    if prefix.is_empty() { Some(text) } else { text.strip_prefix(&prefix[..]) };
+                let inner = if suffix.is_empty() {
+                    text
+                } else {
+                    text.and_then(|text| text.strip_suffix(&suffix[..]))
+                };
+                let after = |text: &'_ [u8], part: &Finder<'_>| {
+                    part.find(text).map(|at| at + part.needle().len())
+                };
+                inner
+                    .and_then(|inner| {
+                        middle
+                            .iter()
+                            .try_fold(inner, |rest, part| Some(&rest[after(rest, part)?..]))
+                    })
+                    .is_some()
             }),
         }
     }

@@ -41,10 +41,18 @@ pub const FUNCTIONS: &[Function] = &[
             call.map(|x: T| i8::from(x > T::default()) - i8::from(x < T::default()))
         }), _ => Err(args.mismatch()))
     }),
-    Function::new(&["round"], "round(x[, places])", "Rounds, halves away from zero.", |args| round(args, f64::round, divide_rounding)),
-    Function::new(&["trunc"], "trunc(x[, places])", "Rounds towards zero.", |args| round(args, f64::trunc, |x, unit| x / unit)),
-    Function::new(&["floor"], "floor(x)", "Rounds down.", |args| round_whole(args, f64::floor, i128::div_euclid)),
-    Function::new(&["ceil", "ceiling"], "ceil(x)", "Rounds up.", |args| round_whole(args, f64::ceil, |x, unit| -(-x).div_euclid(unit))),
+    Function::new(&["round"], "round(x[, places])", "Rounds, halves away from zero.", |args| {
+        round(args, f64::round, divide_rounding)
+    }),
+    Function::new(&["trunc"], "trunc(x[, places])", "Rounds towards zero.", |args| {
+        round(args, f64::trunc, |x, unit| x / unit)
+    }),
+    Function::new(&["floor"], "floor(x)", "Rounds down.", |args| {
+        round_whole(args, f64::floor, i128::div_euclid)
+    }),
+    Function::new(&["ceil", "ceiling"], "ceil(x)", "Rounds up.", |args| {
+        round_whole(args, f64::ceil, |x, unit| -(-x).div_euclid(unit))
+    }),
     of_double!(&["sqrt"], "The square root.", f64::sqrt, |x| x >= 0.0),
     of_double!(&["cbrt"], "The cube root.", f64::cbrt),
     of_double!(&["exp"], "e to the power x.", f64::exp),
@@ -54,12 +62,20 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new(&["log"], "log([base, ]x)", "The logarithm, by default to base 10.", |args| {
         args.expect(1, &[DOUBLE, DOUBLE])?;
         let log = |index| Expr::call("log10", [args.get(index)]);
-        if args.len() == 1 { log(0) } else { Expr::call("/", [log(1)?, log(0)?]) }.map(Binding::Rewrite)
+        if args.len() == 1 { log(0) } else { Expr::call("/", [log(1)?, log(0)?]) }
+            .map(Binding::Rewrite)
     }),
-    Function::new(&["pow", "power"], "pow(x, y)", "x to the power y; also x ^ y and x ** y.", |args| {
-        args.expect(2, &[DOUBLE, DOUBLE])?;
-        kernel(DOUBLE, |call| call.zip(|x: f64, y: f64| if y == 2.0 { x * x } else { x.powf(y) }))
-    }),
+    Function::new(
+        &["pow", "power"],
+        "pow(x, y)",
+        "x to the power y; also x ^ y and x ** y.",
+        |args| {
+            args.expect(2, &[DOUBLE, DOUBLE])?;
+            kernel(DOUBLE, |call| {
+                call.zip(|x: f64, y: f64| if y == 2.0 { x * x } else { x.powf(y) })
+            })
+        },
+    ),
     of_double!(&["sin"], "The sine of radians.", f64::sin),
     of_double!(&["cos"], "The cosine of radians.", f64::cos),
     of_double!(&["tan"], "The tangent of radians.", f64::tan),
@@ -75,13 +91,23 @@ pub const FUNCTIONS: &[Function] = &[
         args.expect(2, &[DOUBLE, DOUBLE])?;
         kernel(DOUBLE, |call| call.zip(f64::atan2))
     }),
-    Function::new(&["pi"], "pi()", "3.14159...", |args| args.count(0, 0).map(|()| Binding::Rewrite(Expr::literal(std::f64::consts::PI)))),
+    Function::new(&["pi"], "pi()", "3.14159...", |args| {
+        args.count(0, 0).map(|()| Binding::Rewrite(Expr::literal(std::f64::consts::PI)))
+    }),
     Function::new(&["isnan"], "isnan(x)", "Whether x is NaN.", |args| classify(args, f64::is_nan)),
-    Function::new(&["isinf"], "isinf(x)", "Whether x is infinite.", |args| classify(args, f64::is_infinite)),
-    Function::new(&["isfinite"], "isfinite(x)", "Whether x is neither infinite nor NaN.", |args| classify(args, f64::is_finite)),
-    Function::new(&["&"], "a & b", "Bitwise and.", |args| bitwise(args, |left, right| left & right)),
+    Function::new(&["isinf"], "isinf(x)", "Whether x is infinite.", |args| {
+        classify(args, f64::is_infinite)
+    }),
+    Function::new(&["isfinite"], "isfinite(x)", "Whether x is neither infinite nor NaN.", |args| {
+        classify(args, f64::is_finite)
+    }),
+    Function::new(&["&"], "a & b", "Bitwise and.", |args| {
+        bitwise(args, |left, right| left & right)
+    }),
     Function::new(&["|"], "a | b", "Bitwise or.", |args| bitwise(args, |left, right| left | right)),
-    Function::new(&["xor"], "xor(a, b)", "Bitwise exclusive or.", |args| bitwise(args, |left, right| left ^ right)),
+    Function::new(&["xor"], "xor(a, b)", "Bitwise exclusive or.", |args| {
+        bitwise(args, |left, right| left ^ right)
+    }),
     Function::new(&["random", "rand"], "random()", "A random number from 0 up to 1.", |args| {
         args.count(0, 0)?;
         let mut counter = RandomState::new().hash_one(0);
@@ -100,7 +126,10 @@ fn classify(args: &mut Args<'_>, test: fn(f64) -> bool) -> Result<Binding> {
     kernel(DataType::Boolean, move |call| call.map(|x| u8::from(test(x))))
 }
 
-fn bitwise(args: &mut Args<'_>, combine: impl Fn(i128, i128) -> i128 + Send + 'static) -> Result<Binding> {
+fn bitwise(
+    args: &mut Args<'_>,
+    combine: impl Fn(i128, i128) -> i128 + Send + 'static,
+) -> Result<Binding> {
     args.count(2, 2)?;
     let result = args.force_all(number_type(args)?)?;
     args.require(result.is_integer())?;
@@ -109,7 +138,11 @@ fn bitwise(args: &mut Args<'_>, combine: impl Fn(i128, i128) -> i128 + Send + 's
     }), _ => Err(args.mismatch()))
 }
 
-fn round_whole(args: &mut Args<'_>, float: fn(f64) -> f64, exact: fn(i128, i128) -> i128) -> Result<Binding> {
+fn round_whole(
+    args: &mut Args<'_>,
+    float: fn(f64) -> f64,
+    exact: fn(i128, i128) -> i128,
+) -> Result<Binding> {
     args.count(1, 1)?;
     if args.type_of(0).is_integer() {
         return args.get(0).cast(DOUBLE).map(Binding::Rewrite);
@@ -118,7 +151,11 @@ fn round_whole(args: &mut Args<'_>, float: fn(f64) -> f64, exact: fn(i128, i128)
 }
 
 /// `exact` divides by a power of ten, rounding as `float` does.
-fn round(args: &mut Args<'_>, float: fn(f64) -> f64, exact: fn(i128, i128) -> i128) -> Result<Binding> {
+fn round(
+    args: &mut Args<'_>,
+    float: fn(f64) -> f64,
+    exact: fn(i128, i128) -> i128,
+) -> Result<Binding> {
     if args.len() == 1 {
         args.exprs.push(Expr::literal(0));
     }
@@ -127,20 +164,39 @@ fn round(args: &mut Args<'_>, float: fn(f64) -> f64, exact: fn(i128, i128) -> i1
     let to_places = move |x: f64, places: i32| {
         let unit = 10f64.powi(places.saturating_abs());
         let rounded = if places >= 0 { float(x * unit) / unit } else { float(x / unit) * unit };
-        if rounded.is_finite() { rounded } else if places >= 0 || !x.is_finite() { x } else { 0.0 }
+        if rounded.is_finite() {
+            rounded
+        } else if places >= 0 || !x.is_finite() {
+            x
+        } else {
+            0.0
+        }
     };
     let input = args.type_of(0);
     match input {
-        DataType::Float32 => return kernel(input, move |call| call.zip(|x: f32, places| to_places(x.into(), places) as f32)),
+        DataType::Float32 => {
+            return kernel(input, move |call| {
+                call.zip(|x: f32, places| to_places(x.into(), places) as f32)
+            });
+        }
         _ if input.is_integer() || input.is_decimal() => {}
-        _ => return args.coerce(0, DOUBLE).and_then(|()| kernel(DOUBLE, move |call| call.zip(to_places))),
+        _ => {
+            return args
+                .coerce(0, DOUBLE)
+                .and_then(|()| kernel(DOUBLE, move |call| call.zip(to_places)));
+        }
     }
     let places = args.constant(1)?.stored().unwrap_or(0).clamp(-38, input.scale().into()) as i32;
     let result = match input {
-        DataType::Decimal { precision, .. } => DataType::Decimal { precision, scale: places.max(0) as u8 },
+        DataType::Decimal { precision, .. } => {
+            DataType::Decimal { precision, scale: places.max(0) as u8 }
+        }
         _ => input,
     };
-    let (unit, padding) = (10i128.checked_pow((i32::from(input.scale()) - places) as u32), 10i128.pow(places.min(0).unsigned_abs()));
+    let (unit, padding) = (
+        10i128.checked_pow((i32::from(input.scale()) - places) as u32),
+        10i128.pow(places.min(0).unsigned_abs()),
+    );
     let (least, most) = stored_range(result);
     with_integer!(input, T => kernel(result, move |call| call.try_zip(|x: T, _: i32| {
         let (rounded, overflow) = unit.map_or(0, |unit| exact(x.to_i128(), unit)).overflowing_mul(padding);

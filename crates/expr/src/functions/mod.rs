@@ -27,13 +27,15 @@ pub fn functions() -> [(&'static str, &'static [Function]); 7] {
 
 pub fn find_function(name: &str) -> Result<&'static Function> {
     let all = || functions().into_iter().flat_map(|(_, family)| family);
-    all().find(|function| function.names.iter().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(|| {
-        let error = Error::query(format!("there is no function named {name}"));
-        match near_miss(name, all().flat_map(|function| function.names.iter().copied())) {
-            Some(close) => error.with_help(format!("did you mean {close}?")),
-            None => error,
-        }
-    })
+    all()
+        .find(|function| function.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+        .ok_or_else(|| {
+            let error = Error::query(format!("there is no function named {name}"));
+            match near_miss(name, all().flat_map(|function| function.names.iter().copied())) {
+                Some(close) => error.with_help(format!("did you mean {close}?")),
+                None => error,
+            }
+        })
 }
 
 pub(crate) fn is_volatile(name: &str) -> bool {

@@ -2,9 +2,9 @@
 
 use cupful_column::{Builder, DataType, Result};
 
+use crate::Function;
 use crate::kernel::{Row, by_row, kernel};
 use crate::signature::{Args, Binding};
-use crate::Function;
 
 const TEXT: DataType = DataType::Text;
 const BIGINT: DataType = DataType::Int64;
@@ -19,69 +19,130 @@ pub const FUNCTIONS: &[Function] = &[
         args.count(1, usize::MAX)?;
         join(args.force_all(TEXT)?, false, false)
     }),
-    Function::new(&["concat_ws"], "concat_ws(separator, a, ...)", "Joins values with a separator, skipping nulls.", |args| {
-        args.count(2, usize::MAX)?;
-        join(args.force_all(TEXT)?, false, true)
-    }),
-    Function::new(&["length", "len", "char_length", "character_length"], "length(text)", "The number of characters.", |args| {
-        args.expect(1, &[TEXT])?;
-        by_row(BIGINT, |row, out| out.push(characters(row.bytes(0)) as i64))
-    }),
+    Function::new(
+        &["concat_ws"],
+        "concat_ws(separator, a, ...)",
+        "Joins values with a separator, skipping nulls.",
+        |args| {
+            args.count(2, usize::MAX)?;
+            join(args.force_all(TEXT)?, false, true)
+        },
+    ),
+    Function::new(
+        &["length", "len", "char_length", "character_length"],
+        "length(text)",
+        "The number of characters.",
+        |args| {
+            args.expect(1, &[TEXT])?;
+            by_row(BIGINT, |row, out| out.push(characters(row.bytes(0)) as i64))
+        },
+    ),
     Function::new(&["strlen", "octet_length"], "strlen(text)", "The number of bytes.", |args| {
         if !(args.len() == 1 && args.type_of(0).is_view()) {
             args.expect(1, &[TEXT])?;
         }
         kernel(BIGINT, |call| call.map(|view: cupful_column::View| view.len() as i64))
     }),
-    Function::new(&["lower", "lcase"], "lower(text)", "In lower case.", |args| change_case(args, u8::to_ascii_lowercase, |c| c.to_lowercase().next())),
+    Function::new(&["lower", "lcase"], "lower(text)", "In lower case.", |args| {
+        change_case(args, u8::to_ascii_lowercase, |c| c.to_lowercase().next())
+    }),
     Function::new(&["upper", "ucase"], "upper(text)", "In upper case.", |args| {
-        change_case(args, u8::to_ascii_uppercase, |c| if c == 'ß' { Some('ẞ') } else { c.to_uppercase().next().filter(|_| c.to_uppercase().len() == 1) })
-    }),
-    Function::new(&["substring", "substr"], "substring(text, start[, length])", "A part. A negative start counts from the end.", |args| {
-        part(args, 2, &[TEXT, BIGINT, BIGINT], |row| {
-            let (start, length) = (row.get::<i64>(1), row.optional::<i64>(2).unwrap_or(i64::MAX));
-            let start = if start < 0 { characters(row.bytes(0)) as i64 + start } else { start - 1 };
-            let end = start.saturating_add(length);
-            between(row.bytes(0), start.min(end), start.max(end))
+        change_case(args, u8::to_ascii_uppercase, |c| {
+            if c == 'ß' {
+                Some('ẞ')
+            } else {
+                c.to_uppercase().next().filter(|_| c.to_uppercase().len() == 1)
+            }
         })
     }),
-    Function::new(&["left"], "left(text, n)", "The first n characters, or all but the last -n.", |args| {
-        part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
-            count @ 0.. => between(row.bytes(0), 0, count),
-            count => between(row.bytes(0), 0, characters(row.bytes(0)) as i64 + count),
-        })
-    }),
-    Function::new(&["right"], "right(text, n)", "The last n characters, or all but the first -n.", |args| {
-        part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
-            count @ 0.. => between(row.bytes(0), characters(row.bytes(0)) as i64 - count, i64::MAX),
-            count => between(row.bytes(0), count.saturating_neg(), i64::MAX),
-        })
-    }),
-    Function::new(&["trim", "btrim"], "trim(text[, characters])", "Without spaces, or these characters, at either end.", |args| {
-        part(args, 1, &[TEXT, TEXT], |row| row.text(0).trim_matches(trimmed(row)).as_bytes())
-    }),
+    Function::new(
+        &["substring", "substr"],
+        "substring(text, start[, length])",
+        "A part. A negative start counts from the end.",
+        |args| {
+            part(args, 2, &[TEXT, BIGINT, BIGINT], |row| {
+                let (start, length) =
+                    (row.get::<i64>(1), row.optional::<i64>(2).unwrap_or(i64::MAX));
+                let start =
+                    if start < 0 { characters(row.bytes(0)) as i64 + start } else { start - 1 };
+                let end = start.saturating_add(length);
+                between(row.bytes(0), start.min(end), start.max(end))
+            })
+        },
+    ),
+    Function::new(
+        &["left"],
+        "left(text, n)",
+        "The first n characters, or all but the last -n.",
+        |args| {
+            part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
+                count @ 0.. => between(row.bytes(0), 0, count),
+                count => between(row.bytes(0), 0, characters(row.bytes(0)) as i64 + count),
+            })
+        },
+    ),
+    Function::new(
+        &["right"],
+        "right(text, n)",
+        "The last n characters, or all but the first -n.",
+        |args| {
+            part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
+                count @ 0.. => {
+                    between(row.bytes(0), characters(row.bytes(0)) as i64 - count, i64::MAX)
+                }
+                count => between(row.bytes(0), count.saturating_neg(), i64::MAX),
+            })
+        },
+    ),
+    Function::new(
+        &["trim", "btrim"],
+        "trim(text[, characters])",
+        "Without spaces, or these characters, at either end.",
+        |args| {
+            part(args, 1, &[TEXT, TEXT], |row| row.text(0).trim_matches(trimmed(row)).as_bytes())
+        },
+    ),
     Function::new(&["ltrim"], "ltrim(text[, characters])", "Trims the start.", |args| {
         part(args, 1, &[TEXT, TEXT], |row| row.text(0).trim_start_matches(trimmed(row)).as_bytes())
     }),
     Function::new(&["rtrim"], "rtrim(text[, characters])", "Trims the end.", |args| {
         part(args, 1, &[TEXT, TEXT], |row| row.text(0).trim_end_matches(trimmed(row)).as_bytes())
     }),
-    Function::new(&["split_part"], "split_part(text, separator, n)", "The nth part, counting from the end if n is negative.", |args| {
-        part(args, 3, &[TEXT, TEXT, BIGINT], |row| {
-            let (text, separator, nth) = (row.text(0), row.text(1), row.get::<i64>(2));
-            // An empty separator also splits before the first character and after the last.
-            let parts = || text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty()));
-            let index = if nth < 0 { parts().count() as i64 + nth } else { nth - 1 };
-            usize::try_from(index).ok().and_then(|index| parts().nth(index)).unwrap_or("").as_bytes()
-        })
-    }),
-    Function::new(&["strpos", "instr"], "strpos(text, part)", "Where the part first is, or 0; also position(part IN text).", |args| {
-        args.expect(2, &[TEXT, TEXT])?;
-        by_row(BIGINT, |row, out| {
-            let text = row.bytes(0);
-            out.push(memchr::memmem::find(text, row.bytes(1)).map_or(0, |at| characters(&text[..at]) as i64 + 1))
-        })
-    }),
+    Function::new(
+        &["split_part"],
+        "split_part(text, separator, n)",
+        "The nth part, counting from the end if n is negative.",
+        |args| {
+            part(args, 3, &[TEXT, TEXT, BIGINT], |row| {
+                let (text, separator, nth) = (row.text(0), row.text(1), row.get::<i64>(2));
+                // An empty separator also splits before the first character and after the last.
+                let parts = || {
+                    text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty()))
+                };
+                let index = if nth < 0 { parts().count() as i64 + nth } else { nth - 1 };
+                usize::try_from(index)
+                    .ok()
+                    .and_then(|index| parts().nth(index))
+                    .unwrap_or("")
+                    .as_bytes()
+            })
+        },
+    ),
+    Function::new(
+        &["strpos", "instr"],
+        "strpos(text, part)",
+        "Where the part first is, or 0; also position(part IN text).",
+        |args| {
+            args.expect(2, &[TEXT, TEXT])?;
+            by_row(BIGINT, |row, out| {
+                let text = row.bytes(0);
+                out.push(
+                    memchr::memmem::find(text, row.bytes(1))
+                        .map_or(0, |at| characters(&text[..at]) as i64 + 1),
+                )
+            })
+        },
+    ),
     Function::new(&["replace"], "replace(text, from, to)", "With every `from` replaced.", |args| {
         build(args, 3, &[TEXT, TEXT, TEXT], |row, out| {
             let (text, from) = (row.text(0), row.text(1));
@@ -95,13 +156,22 @@ pub const FUNCTIONS: &[Function] = &[
             Ok(())
         })
     }),
-    Function::new(&["translate"], "translate(text, from, to)", "With each character of `from` replaced by its partner in `to`.", |args| {
-        build(args, 3, &[TEXT, TEXT, TEXT], |row, out| {
-            let (from, to) = (row.text(1), row.text(2));
-            out.extend(row.text(0).chars().filter_map(|c| from.chars().position(|other| other == c).map_or(Some(c), |at| to.chars().nth(at))));
-            Ok(())
-        })
-    }),
+    Function::new(
+        &["translate"],
+        "translate(text, from, to)",
+        "With each character of `from` replaced by its partner in `to`.",
+        |args| {
+            build(args, 3, &[TEXT, TEXT, TEXT], |row, out| {
+                let (from, to) = (row.text(1), row.text(2));
+                out.extend(row.text(0).chars().filter_map(|c| {
+                    from.chars()
+                        .position(|other| other == c)
+                        .map_or(Some(c), |at| to.chars().nth(at))
+                }));
+                Ok(())
+            })
+        },
+    ),
     Function::new(&["reverse"], "reverse(text)", "The characters in reverse order.", |args| {
         build(args, 1, &[TEXT], |row, out| {
             out.extend(row.text(0).chars().rev());
@@ -113,15 +183,34 @@ pub const FUNCTIONS: &[Function] = &[
         by_row(TEXT, |row, out| {
             let (text, times) = (row.bytes(0), row.get::<i64>(1).max(0) as usize);
             row.check_length(text.len().saturating_mul(times))?;
-            out.push_with(text.len() * times, |bytes| bytes.chunks_mut(text.len().max(1)).for_each(|part| part.copy_from_slice(text)))
+            out.push_with(text.len() * times, |bytes| {
+                bytes.chunks_mut(text.len().max(1)).for_each(|part| part.copy_from_slice(text))
+            })
         })
     }),
-    Function::new(&["lpad"], "lpad(text, n, fill)", "Filled at the start, or cut, to n characters.", |args| pad(args, true)),
-    Function::new(&["rpad"], "rpad(text, n, fill)", "Filled at the end, or cut, to n characters.", |args| pad(args, false)),
-    Function::new(&["ascii", "unicode", "ord"], "ascii(text)", "The code point of the first character.", |args| {
-        args.expect(1, &[TEXT])?;
-        by_row(DataType::Int32, |row, out| out.push(row.text(0).chars().next().map_or(0, |first| first as i32)))
-    }),
+    Function::new(
+        &["lpad"],
+        "lpad(text, n, fill)",
+        "Filled at the start, or cut, to n characters.",
+        |args| pad(args, true),
+    ),
+    Function::new(
+        &["rpad"],
+        "rpad(text, n, fill)",
+        "Filled at the end, or cut, to n characters.",
+        |args| pad(args, false),
+    ),
+    Function::new(
+        &["ascii", "unicode", "ord"],
+        "ascii(text)",
+        "The code point of the first character.",
+        |args| {
+            args.expect(1, &[TEXT])?;
+            by_row(DataType::Int32, |row, out| {
+                out.push(row.text(0).chars().next().map_or(0, |first| first as i32))
+            })
+        },
+    ),
     Function::new(&["chr"], "chr(n)", "The character with this code point.", |args| {
         args.expect(1, &[DataType::Int32])?;
         by_row(TEXT, |row, out| match char::from_u32(row.get(0)) {
@@ -141,21 +230,36 @@ fn characters(text: &[u8]) -> usize {
 
 /// The characters from `start` up to `end`, counted from zero and clamped to the text.
 fn between(text: &[u8], start: i64, end: i64) -> &[u8] {
-    let (start, end) = (start.clamp(0, text.len() as i64) as usize, end.clamp(0, text.len() as i64) as usize);
+    let (start, end) =
+        (start.clamp(0, text.len() as i64) as usize, end.clamp(0, text.len() as i64) as usize);
     if text[..end].is_ascii() {
         return &text[start.min(end)..end];
     }
-    let offset = |character| (0..text.len()).filter(|&at| starts_character(text[at])).nth(character).unwrap_or(text.len());
+    let offset = |character| {
+        (0..text.len())
+            .filter(|&at| starts_character(text[at]))
+            .nth(character)
+            .unwrap_or(text.len())
+    };
     &text[offset(start.min(end))..offset(end)]
 }
 
 fn trimmed<'a>(row: &Row<'a>) -> impl Fn(char) -> bool + 'a {
     let given = (row.len() > 1).then(|| row.text(1));
-    move |character| given.map_or(character.is_whitespace() && !character.is_control(), |given| given.contains(character))
+    move |character| {
+        given.map_or(character.is_whitespace() && !character.is_control(), |given| {
+            given.contains(character)
+        })
+    }
 }
 
 /// A function whose result is a part of an argument.
-fn part(args: &mut Args<'_>, least: usize, types: &[DataType], pick: impl for<'a> Fn(&Row<'a>) -> &'a [u8] + Send + 'static) -> Result<Binding> {
+fn part(
+    args: &mut Args<'_>,
+    least: usize,
+    types: &[DataType],
+    pick: impl for<'a> Fn(&Row<'a>) -> &'a [u8] + Send + 'static,
+) -> Result<Binding> {
     args.expect(least, types)?;
     by_row(TEXT, move |row, out| out.push_bytes(pick(row)))
 }
@@ -199,11 +303,19 @@ fn join(result: DataType, null_if_any: bool, separated: bool) -> Result<Binding>
     })
 }
 
-fn change_case(args: &mut Args<'_>, ascii: impl Fn(&u8) -> u8 + Send + 'static, other: fn(char) -> Option<char>) -> Result<Binding> {
+fn change_case(
+    args: &mut Args<'_>,
+    ascii: impl Fn(&u8) -> u8 + Send + 'static,
+    other: fn(char) -> Option<char>,
+) -> Result<Binding> {
     args.expect(1, &[TEXT])?;
     by_row(TEXT, move |row, out| match row.bytes(0) {
-        text if text.is_ascii() => out.push_with(text.len(), |bytes| bytes.iter_mut().zip(text).for_each(|(slot, byte)| *slot = ascii(byte))),
-        _ => out.push_bytes(row.text(0).chars().map(|c| other(c).unwrap_or(c)).collect::<String>().as_bytes()),
+        text if text.is_ascii() => out.push_with(text.len(), |bytes| {
+            bytes.iter_mut().zip(text).for_each(|(slot, byte)| *slot = ascii(byte))
+        }),
+        _ => out.push_bytes(
+            row.text(0).chars().map(|c| other(c).unwrap_or(c)).collect::<String>().as_bytes(),
+        ),
     })
 }
 
@@ -212,8 +324,13 @@ fn pad(args: &mut Args<'_>, at_start: bool) -> Result<Binding> {
         let length = row.get::<i64>(1).max(0) as usize;
         row.check_length(length)?;
         let text = row.text(0).chars().take(length);
-        let fill = row.text(2).chars().cycle().take(length.saturating_sub(characters(row.bytes(0))));
-        if at_start { out.extend(fill.chain(text)) } else { out.extend(text.chain(fill)) }
+        let fill =
+            row.text(2).chars().cycle().take(length.saturating_sub(characters(row.bytes(0))));
+        if at_start {
+            out.extend(fill.chain(text))
+        } else {
+            out.extend(text.chain(fill))
+        }
         Ok(())
     })
 }

@@ -1,0 +1,169 @@
+//! One aggregate's states for many groups. They can be updated, merged, exported as columns, and finished.
+
+use std::ops::Range;
+
+use cupful_column::{Array, Batch, Bitmap, Buffer, DataType, Pool, Result, Vector};
+
+use crate::best::Best;
+use crate::reducer::{Reducer, WithReducer, reducer_input, with_reducer};
+use crate::{Aggregate, Function};
+
+pub(crate) trait Accumulator: Send {
+    fn state_types(&self) -> Vec<DataType>;
+
+    fn used_bytes(&self) -> usize;
+
+    /// Adds empty states, or drops all of them if `groups` is zero.
+    fn resize(&mut self, groups: usize) -> Result<()>;
+
+    /// `groups` has each row's group, or is `None` if there is only one.
+    fn update(&mut self, groups: Option<&[u32]>, input: &Batch) -> Result<()>;
+
+    fn merge(&mut self, groups: &[u32], states: &[Vector]) -> Result<()>;
+
+    fn export(&mut self, groups: Range<usize>) -> Result<Vec<Array>>;
+
+    fn finish(&mut self, groups: Range<usize>) -> Result<Array>;
+}
+
+pub(crate) fn accumulator(
+    pool: &Pool,
+    aggregate: &Aggregate,
+    input: &[DataType],
+) -> Result<Box<dyn Accumulator>> {
+    struct Make<'a>(&'a Pool, &'a Aggregate, DataType);
+    impl WithReducer for Make<'_> {
+        type Made = Box<dyn Accumulator>;
+        fn make<R: Reducer>(self, reducer: R) -> Self::Made {
+            let Self(pool, Aggregate { function, args, .. }, result) = self;
+            Box::new(States {
+                reducer,
+                function: function.clone(),
+                args: args.clone(),
+                result,
+                states: Buffer::new(pool),
+            })
+        }
+    }
+    let argument = aggregate.args.first().map_or(DataType::Null, |&arg| input[arg]);
+    match aggregate.function.has_reducer(argument) {
+        true => with_reducer(
+            &aggregate.function,
+            argument,
+            Make(pool, aggregate, aggregate.result_type(input)),
+        ),
+        false => Ok(Box::new(Best::new(pool, aggregate, input))),
+    }
+}
+
+struct States<R: Reducer> {
+    reducer: R,
+    function: Function,
+    args: Vec<usize>,
+    result: DataType,
+    states: Buffer<R::State>,
+}
+
+impl<R: Reducer> States<R> {
+    const WORDS: usize = size_of::<R::State>() / 8;
+
+    /// Several running states, so that each update need not wait for the one before.
+    fn fold(&mut self, values: &[R::Input]) {
+        let (reducer, (chunks, rest)) = (self.reducer, values.as_chunks::<4>());
+        let mut partial = [reducer.empty(); 4];
+        for chunk in chunks {
+            partial.iter_mut().zip(chunk).for_each(|(state, &value)| reducer.update(state, value));
+        }
+        rest.iter().for_each(|&value| reducer.update(&mut partial[0], value));
+        partial.iter().for_each(|state| reducer.merge(&mut self.states[0], state));
+    }
+}
+
+impl<R: Reducer> Accumulator for States<R> {
+    fn state_types(&self) -> Vec<DataType> {
+        vec![DataType::Int64; Self::WORDS]
+    }
+
+    fn used_bytes(&self) -> usize {
+        self.states.len() * size_of::<R::State>()
+    }
+
+    fn resize(&mut self, groups: usize) -> Result<()> {
+        self.states.resize(groups, self.reducer.empty())
+    }
+
+    fn update(&mut self, groups: Option<&[u32]>, input: &Batch) -> Result<()> {
+        let input = reducer_input(self.states.pool(), &self.function, &input.project(&self.args))?;
+        let (reducer, values, validity, states) =
+            (self.reducer, input.values::<R::Input>(), input.validity(), &mut self.states[..]);
+        match groups {
+            None if validity.all_valid() => self.fold(values),
+            Some(groups) if validity.all_valid() => {
+                groups.iter().zip(values).for_each(|(&group, &value)| {
+                    reducer.update(&mut states[group as usize], value)
+                });
+            }
+            _ => validity.for_each_valid(values.len(), |row| {
+                reducer.update(
+                    &mut states[groups.map_or(0, |groups| groups[row] as usize)],
+                    values[row],
+                );
+            }),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: &[u32], columns: &[Vector]) -> Result<()> {
+        let pool = self.states.pool();
+        let mut others = Buffer::<R::State>::scratch(pool, groups.len())?;
+        for (index, column) in columns.iter().enumerate() {
+            let slots = bytemuck::cast_slice_mut::<_, u64>(&mut others)
+                .iter_mut()
+                .skip(index)
+                .step_by(Self::WORDS);
+            slots.zip(column.flatten(pool)?.values()).for_each(|(slot, &word)| *slot = word);
+        }
+        groups.iter().zip(others.iter()).for_each(|(&group, other)| {
+            self.reducer.merge(&mut self.states[group as usize], other)
+        });
+        Ok(())
+    }
+
+    fn export(&mut self, groups: Range<usize>) -> Result<Vec<Array>> {
+        let words: &[u64] = bytemuck::cast_slice(&self.states[groups]);
+        let column = |index| {
+            Buffer::collect(
+                self.states.pool(),
+                words.iter().copied().skip(index).step_by(Self::WORDS),
+            )
+        };
+        (0..Self::WORDS)
+            .map(|index| Ok(Array::new(DataType::Int64, column(index)?, None)))
+            .collect()
+    }
+
+    fn finish(&mut self, groups: Range<usize>) -> Result<Array> {
+        let states = &self.states[groups];
+        collect_results(self.states.pool(), self.result, states.len(), |index| {
+            self.reducer.finish(&states[index])
+        })
+    }
+}
+
+/// An array of what `result` gives for each row, in order.
+#[inline(always)]
+pub fn collect_results<T: bytemuck::Pod>(
+    pool: &Pool,
+    data_type: DataType,
+    rows: usize,
+    mut result: impl FnMut(usize) -> Result<Option<T>>,
+) -> Result<Array> {
+    let (mut values, mut valid) = (Buffer::scratch(pool, rows)?, Buffer::scratch(pool, rows)?);
+    for (row, (value, valid)) in values.iter_mut().zip(valid.iter_mut()).enumerate() {
+        let result = result(row)?;
+        (*valid, *value) = (u8::from(result.is_some()), result.unwrap_or(T::zeroed()));
+    }
+    let validity =
+        if valid.contains(&0) { Bitmap::from_fn(pool, rows, |row| valid[row] == 1)? } else { None };
+    Ok(Array::new(data_type, values, validity))
+}

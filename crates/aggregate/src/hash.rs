@@ -1,0 +1,310 @@
+//! Hash aggregation in two phases.
+//!
+//! First each thread absorbs rows in a table of its own, and when that stops reducing, passes them
+//! straight to partitions. Then each partition is finished alone. If its table fills, the groups
+//! in it are finished and the rest of the rows are partitioned again, so every pass makes progress
+//! whatever the hash does.
+
+use std::sync::{Arc, OnceLock};
+
+use cupful_column::compare::flagged_rows;
+use cupful_column::{Batch, Buffer, DataType, MIB, NO_ROW, Result};
+use cupful_pipeline::{Morsels, Needs, Pipeline, Sink, Writer};
+use cupful_spill::{HashRouter, Partition, Shuffle, ShuffleWriter, Workspace, fan_out_for};
+
+use crate::Aggregate;
+use crate::table::{Rows, Table};
+
+/// A first-phase table larger than this misses the cache so often that partitioning is quicker.
+const MAX_LOCAL_BYTES: usize = 12 * MIB;
+/// The table with which a thread that is passing rows on checks whether it still should.
+const TRIAL_BYTES: usize = MIB;
+/// A table that holds fewer rows than this per group is not worth its time.
+const LEAST_REDUCTION: usize = 3;
+/// Fewer states than this are merged on one thread.
+const UNSPLIT_BYTES: usize = MIB;
+
+struct Spec {
+    space: Arc<Workspace>,
+    input: Arc<[DataType]>,
+    key_count: usize,
+    aggregates: Vec<Aggregate>,
+    state_types: Arc<[DataType]>,
+}
+
+impl Spec {
+    fn table(&self) -> Result<Table> {
+        Table::new(&self.space, &self.input, self.key_count, &self.aggregates)
+    }
+}
+
+/// Rows of both kinds, on their way to partitions that are cut alike.
+struct Overflow {
+    router: Arc<HashRouter>,
+    states: Arc<Shuffle>,
+    raw: Arc<Shuffle>,
+}
+
+impl Overflow {
+    fn new(spec: &Spec, level: u32, fan_out: usize) -> Self {
+        let (space, router) = (
+            &spec.space,
+            Arc::new(HashRouter { keys: (0..spec.key_count).collect(), level, fan_out }),
+        );
+        let (threshold, chosen) =
+            (if level == 0 { space.hold(UNSPLIT_BYTES) } else { 0 }, router.clone());
+        let states =
+            Shuffle::new(
+                space,
+                spec.state_types.clone(),
+                threshold,
+                move |_, _| Ok(chosen.clone()),
+            );
+        Self { states, raw: Shuffle::routed(space, spec.input.clone(), router.clone()), router }
+    }
+
+    fn finish(&self, space: &Arc<Workspace>, max_groups: usize) -> Result<Vec<Task>> {
+        let (mut states, raw) = (self.states.finish()?, self.raw.finish()?);
+        if states.len() < raw.len() && raw.iter().any(|partition| partition.rows() > 0) {
+            states = Shuffle::split(space, &states[0], self.router.clone(), MIB)?;
+        }
+        let tasks = states.into_iter().zip(raw).map(|(states, raw)| Task {
+            states,
+            raw,
+            level: self.router.level,
+            max_groups,
+        });
+        let mut tasks: Vec<_> = tasks.filter(|task| task.rows() > 0).collect();
+        tasks.sort_by_key(|task| std::cmp::Reverse(task.rows()));
+        Ok(tasks)
+    }
+}
+
+struct Task {
+    states: Partition,
+    raw: Partition,
+    level: u32,
+    /// Lowered when states have been seen to grow.
+    max_groups: usize,
+}
+
+impl Task {
+    fn rows(&self) -> u64 {
+        self.states.rows() + self.raw.rows()
+    }
+}
+
+/// Groups by the first `key_count` columns.
+pub(crate) struct HashAggregate {
+    spec: Arc<Spec>,
+    overflow: OnceLock<Overflow>,
+}
+
+impl HashAggregate {
+    pub fn new(
+        space: &Arc<Workspace>,
+        input: &[DataType],
+        key_count: usize,
+        aggregates: Vec<Aggregate>,
+    ) -> Result<Self> {
+        let state_types = Table::new(space, input, key_count, &aggregates)?.state_types;
+        let spec =
+            Spec { space: space.clone(), input: input.into(), key_count, aggregates, state_types };
+        Ok(Self { spec: Arc::new(spec), overflow: OnceLock::new() })
+    }
+
+    /// The keys and results of all groups.
+    pub fn finish(self) -> Result<Pipeline> {
+        let spec = self.spec;
+        let tasks = self
+            .overflow
+            .get()
+            .map_or(Ok(Vec::new()), |overflow| overflow.finish(&spec.space, usize::MAX))?;
+        let needs = if spec.key_count == 0 { Needs::default() } else { Needs::ELASTIC };
+        Ok(Pipeline::from_items(tasks, needs, move |grant_bytes| {
+            Ok(Finisher {
+                table: spec.table()?,
+                spec: spec.clone(),
+                grant_bytes,
+                pending: Vec::new(),
+                next_group: None,
+            })
+        }))
+    }
+}
+
+impl Sink for HashAggregate {
+    fn needs(&self) -> Needs {
+        if self.spec.key_count == 0 { Needs::default() } else { Needs::ELASTIC }
+    }
+
+    fn writer(&self, grant_bytes: usize) -> Result<Box<dyn Writer + '_>> {
+        let space = &self.spec.space;
+        let overflow = self
+            .overflow
+            .get_or_init(|| Overflow::new(&self.spec, 0, fan_out_for(space, grant_bytes * 3 / 4)));
+        Ok(Box::new(Absorber {
+            spec: &self.spec,
+            table: self.spec.table()?,
+            max_bytes: if self.spec.key_count == 0 {
+                usize::MAX
+            } else {
+                space.hold((grant_bytes / 2).min(MAX_LOCAL_BYTES))
+            },
+            absorbed_rows: 0,
+            rows_to_pass: 0,
+            states: overflow.states.writer(grant_bytes / 4),
+            raw: overflow.raw.writer(grant_bytes * 5 / 8),
+        }))
+    }
+}
+
+struct Absorber<'a> {
+    spec: &'a Spec,
+    table: Table,
+    max_bytes: usize,
+    absorbed_rows: usize,
+    rows_to_pass: usize,
+    states: ShuffleWriter,
+    raw: ShuffleWriter,
+}
+
+impl Writer for Absorber<'_> {
+    fn push(&mut self, _: u64, batch: Batch) -> Result<()> {
+        if self.rows_to_pass > 0 {
+            self.rows_to_pass = self.rows_to_pass.saturating_sub(batch.rows());
+            return self.raw.push(&batch);
+        }
+        self.table.add(Rows::Raw, &batch)?;
+        self.absorbed_rows += batch.rows();
+        if self.table.used_bytes() > self.max_bytes {
+            let reduces = self.absorbed_rows >= self.table.len() * LEAST_REDUCTION;
+            self.table.flush(|states| self.states.push(states))?;
+            if !reduces {
+                self.rows_to_pass = self.absorbed_rows * 64;
+                self.max_bytes = self.max_bytes.min(TRIAL_BYTES);
+                self.table = self.spec.table()?;
+            }
+            self.absorbed_rows = 0;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.raw.finish()?;
+        self.table.flush(|states| self.states.push(states))?;
+        self.states.finish()
+    }
+}
+
+struct Finisher {
+    spec: Arc<Spec>,
+    table: Table,
+    grant_bytes: usize,
+    pending: Vec<Task>,
+    /// The next group to hand out, while the table holds finished ones.
+    next_group: Option<usize>,
+}
+
+/// Where the rows go that a full table has no group for.
+struct Leftovers {
+    overflow: Overflow,
+    states: ShuffleWriter,
+    raw: ShuffleWriter,
+    max_groups: usize,
+}
+
+impl Finisher {
+    fn run(&mut self, task: Task) -> Result<()> {
+        let (spec, pool) = (self.spec.clone(), self.spec.space.pool.clone());
+        let max_bytes = spec.space.hold(self.grant_bytes / 2);
+        self.table.clear(self.table.len().min(task.rows() as usize).min(max_bytes / 64))?;
+        let (total_rows, mut rows_read, mut leftovers) = (task.rows(), 0, None::<Leftovers>);
+        for (kind, partition) in [(Rows::States, task.states), (Rows::Raw, task.raw)] {
+            partition.for_each_batch(&spec.space, |batch| {
+                let mut start = 0;
+                while leftovers.is_none() && start < batch.rows() {
+                    let end = batch
+                        .rows()
+                        .min(start + (task.max_groups - self.table.len()).clamp(1, batch.rows()));
+                    self.table.add(kind, &batch.slice(&pool, start..end)?)?;
+                    (rows_read, start) = (rows_read + (end - start) as u64, end);
+                    if spec.key_count > 0
+                        && rows_read < total_rows
+                        && (self.table.used_bytes() > max_bytes
+                            || self.table.len() >= task.max_groups)
+                    {
+                        let fan_out =
+                            (2 * total_rows / rows_read)
+                                .min(fan_out_for(&spec.space, self.grant_bytes / 4) as u64)
+                                as usize;
+                        let overflow = Overflow::new(&spec, task.level + 1, fan_out);
+                        let (states, raw) = (
+                            overflow.states.writer(self.grant_bytes / 8),
+                            overflow.raw.writer(self.grant_bytes / 4),
+                        );
+                        leftovers =
+                            Some(Leftovers { overflow, states, raw, max_groups: task.max_groups });
+                    }
+                }
+                match &mut leftovers {
+                    Some(leftovers) if start < batch.rows() => {
+                        self.add_known(kind, &batch.slice(&pool, start..batch.rows())?, leftovers)
+                    }
+                    _ => Ok(()),
+                }
+            })?;
+        }
+        if let Some(Leftovers { overflow, states, raw, max_groups }) = leftovers {
+            states.finish()?;
+            raw.finish()?;
+            self.pending.extend(overflow.finish(&spec.space, max_groups)?);
+        }
+        Ok(())
+    }
+
+    /// Adds the rows whose groups the full table has, and passes the others on.
+    fn add_known(&mut self, kind: Rows, batch: &Batch, leftovers: &mut Leftovers) -> Result<()> {
+        let pool = &self.spec.space.pool;
+        let (groups, mut rows) = (self.table.find(batch)?, Buffer::scratch(pool, batch.rows())?);
+        let mut flags =
+            Buffer::collect(pool, groups.iter().map(|&group| u8::from(group == NO_ROW)))?;
+        let count = flagged_rows(&flags, &mut rows);
+        if kind == Rows::Raw { &mut leftovers.raw } else { &mut leftovers.states }
+            .push(&batch.select(pool, &rows[..count])?)?;
+        flags.iter_mut().for_each(|flag| *flag ^= 1);
+        let count = flagged_rows(&flags, &mut rows);
+        let known = Buffer::collect(pool, rows[..count].iter().map(|&row| groups[row as usize]))?;
+        let before = self.table.used_bytes();
+        self.table.add_to(kind, &known, &batch.select(pool, &rows[..count])?)?;
+        // States such as text can outgrow the grant with no new group. Then fewer are taken on at once.
+        if self.table.used_bytes() > before.max(self.spec.space.hold(self.grant_bytes / 4 * 3))
+            && self.table.len() > 1
+        {
+            leftovers.max_groups = (self.table.len() / 4).max(1);
+            self.table.flush(|states| leftovers.states.push(states))?;
+        }
+        Ok(())
+    }
+}
+
+impl Morsels<Task> for Finisher {
+    fn start(&mut self, task: Task) -> Result<()> {
+        (self.pending, self.next_group) = (vec![task], None);
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(next) = self.next_group.take()
+                && let Some(batch) = self.table.batch_from(next, true)?
+            {
+                self.next_group = Some(next + batch.rows());
+                return Ok(Some(batch));
+            }
+            let Some(task) = self.pending.pop() else { return Ok(None) };
+            self.run(task)?;
+            self.next_group = Some(0);
+        }
+    }
+}

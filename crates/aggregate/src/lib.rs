@@ -1,0 +1,16 @@
+//! Grouping and aggregation that spill: any mix of plain, distinct and order-dependent aggregates.
+
+mod accumulator;
+mod best;
+mod branches;
+mod function;
+mod hash;
+mod ordered;
+pub mod quantile;
+pub mod reducer;
+mod statistics;
+mod table;
+
+pub use accumulator::collect_results;
+pub use branches::aggregate;
+pub use function::{Aggregate, Fraction, Function, Statistic};

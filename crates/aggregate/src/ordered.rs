@@ -1,0 +1,270 @@
+//! Aggregates that need a whole group in order: quantiles, `mode` and `string_agg`.
+//!
+//! They read the group as a sequence, so one that is larger than memory is no special case.
+
+use std::sync::Arc;
+
+use cupful_column::{Array, Batch, Buffer, Builder, DataType, Error, Result};
+use cupful_pipeline::{Context, Morsels, Needs, Pipeline};
+use cupful_sort::{
+    GroupReader, GroupSorter, GroupSpec, Groups, NO_POSITION, Sequence, SequenceReader, SortKey,
+    Values,
+};
+use cupful_spill::{Cursor, Piece, Workspace};
+
+use crate::{Aggregate, Function, quantile};
+
+/// The order in which an aggregate wants its group.
+pub(crate) fn wanted_order(aggregate: &Aggregate) -> Vec<SortKey> {
+    if aggregate.function.depends_on_order() {
+        aggregate.order.clone()
+    } else {
+        vec![SortKey::ascending(aggregate.args[0])]
+    }
+}
+
+/// Groups by the first `key_count` columns. All aggregates want the same order of the same column.
+pub(crate) struct OrderedAggregate {
+    pub sorter: GroupSorter,
+    aggregates: Arc<[Aggregate]>,
+    results: Vec<DataType>,
+    key_count: usize,
+}
+
+impl OrderedAggregate {
+    pub fn new(
+        space: &Arc<Workspace>,
+        input: &[DataType],
+        key_count: usize,
+        aggregates: Vec<Aggregate>,
+    ) -> Self {
+        let only_quantiles = aggregates
+            .iter()
+            .all(|aggregate| matches!(aggregate.function, Function::Quantile { .. }));
+        let spec = GroupSpec {
+            types: input.to_vec(),
+            keys: (0..key_count).collect(),
+            order: wanted_order(&aggregates[0]),
+            stable: aggregates.iter().any(|aggregate| aggregate.function.depends_on_order()),
+            lazy: only_quantiles && !input[aggregates[0].args[0]].is_view(),
+        };
+        let results = aggregates.iter().map(|aggregate| aggregate.result_type(input)).collect();
+        Self {
+            sorter: GroupSorter::new(space, spec),
+            aggregates: aggregates.into(),
+            results,
+            key_count,
+        }
+    }
+
+    pub fn finish(self, context: &Context) -> Result<Pipeline> {
+        let Self { sorter, aggregates, results, key_count } = self;
+        let ((pieces, open), space) = (sorter.finish(context)?, Arc::clone(context));
+        if pieces.is_empty() && key_count == 0 {
+            let nulls = results
+                .iter()
+                .map(|&result| Array::nulls(&space.pool, result, 1))
+                .collect::<Result<Vec<_>>>()?;
+            return Ok(Pipeline::from_batches(vec![Batch::from_arrays(nulls, 1)]));
+        }
+        Ok(Pipeline::from_items(pieces, Needs::ELASTIC, move |grant_bytes| {
+            Ok(Finisher {
+                space: space.clone(),
+                aggregates: aggregates.clone(),
+                reader: open(grant_bytes),
+                current: None,
+            })
+        }))
+    }
+}
+
+struct Finisher {
+    space: Arc<Workspace>,
+    aggregates: Arc<[Aggregate]>,
+    reader: GroupReader,
+    current: Option<Current>,
+}
+
+struct Current {
+    groups: std::ops::Range<u64>,
+    starts: Cursor<u64>,
+    /// The runs of equal values and the next of them, for `mode`.
+    peers: Option<(Cursor<u64>, u64)>,
+    keys: Vec<SequenceReader>,
+    values: Sequence,
+    reader: SequenceReader,
+    nulls: Values<u8>,
+    max_groups: u64,
+}
+
+impl Finisher {
+    fn open(&self, groups: Groups) -> Result<Current> {
+        let (space, mut values) = (&self.space, groups.sequence(self.aggregates[0].args[0])?);
+        let functions = || self.aggregates.iter().map(|aggregate| &aggregate.function);
+        if let Some(array) = values.as_array().filter(|_| !groups.is_sorted) {
+            let quantile = |function: &Function| {
+                if let Function::Quantile { fraction, discrete } = *function {
+                    Some((fraction, discrete))
+                } else {
+                    None
+                }
+            };
+            let quantiles: Vec<_> = functions().filter_map(quantile).collect();
+            values = Sequence::in_memory(
+                space,
+                quantile::select(&space.pool, array, &groups.starts, &quantiles)?,
+            )?;
+        }
+        let peers = functions()
+            .any(|function| *function == Function::Mode)
+            .then(|| groups.peer_starts())
+            .transpose()?;
+        let keys = groups.key_sequences()?;
+        let group_bytes = keys.iter().map(|key| key.longest() + 16).sum::<usize>()
+            + self.aggregates.len() * (values.longest() + 16);
+        Ok(Current {
+            groups: 0..groups.starts.len() - 1,
+            starts: groups.starts.cursor(),
+            peers: peers.map(|peers| (peers.cursor(), 0)),
+            keys: keys.iter().map(Sequence::reader).collect(),
+            reader: values.reader(),
+            nulls: values.values(),
+            values,
+            max_groups: (space.tuning.batch_bytes / group_bytes).clamp(1, space.tuning.batch_rows)
+                as u64,
+        })
+    }
+}
+
+impl Current {
+    fn next_batch(&mut self, space: &Workspace, aggregates: &[Aggregate]) -> Result<Option<Batch>> {
+        let pool = &space.pool;
+        // Each group's first position, end, and number of values. Joined text grows with the rows.
+        let (mut spans, mut ids) = (Buffer::<[u64; 3]>::new(pool), Buffer::new(pool));
+        let joins_text = aggregates.iter().any(|aggregate| aggregate.function.depends_on_order());
+        while let Some(group) = self.groups.next() {
+            let (start, end) = (self.starts.get(group)?, self.starts.get(group + 1)?);
+            spans.push([start, end, self.nulls.count_valid(start..end)?])?;
+            ids.push(group)?;
+            if (if joins_text { end - spans[0][0] } else { ids.len() as u64 }) >= self.max_groups {
+                break;
+            }
+        }
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let mut columns =
+            self.keys.iter_mut().map(|key| key.take(&ids)).collect::<Result<Vec<_>>>()?;
+        let modes = self.modes(space, &spans)?;
+        for Aggregate { function, .. } in aggregates {
+            columns.push(match *function {
+                Function::StringAgg { ref separator } => {
+                    self.join_text(space, &spans, separator.as_bytes())?
+                }
+                Function::Quantile { fraction, discrete } => {
+                    let places = spans.iter().map(|&[start, _, count]| match count {
+                        0 => (NO_POSITION, NO_POSITION, 0.0),
+                        _ => {
+                            let (low, high, weight) = quantile::ranks(fraction, discrete, count);
+                            (start + low, start + high, weight)
+                        }
+                    });
+                    let low = self
+                        .reader
+                        .take(&Buffer::collect(pool, places.clone().map(|place| place.0))?)?;
+                    if discrete {
+                        low
+                    } else {
+                        let high = self
+                            .reader
+                            .take(&Buffer::collect(pool, places.clone().map(|place| place.1))?)?;
+                        let weights = Buffer::collect(pool, places.map(|place| place.2))?;
+                        quantile::interpolate(
+                            pool,
+                            &low,
+                            &high,
+                            &weights,
+                            function.result_type(low.data_type()),
+                        )?
+                    }
+                }
+                _ => self.reader.take(&modes)?,
+            });
+        }
+        Ok(Some(Batch::from_arrays(columns, ids.len())))
+    }
+
+    /// The start of each group's longest run of equal values.
+    fn modes(&mut self, space: &Workspace, spans: &[[u64; 3]]) -> Result<Buffer<u64>> {
+        let mut positions = Buffer::new(&space.pool);
+        let Some((peers, next)) = &mut self.peers else { return Ok(positions) };
+        for &[start, end, count] in spans {
+            let (mut best, mut best_length) = (NO_POSITION, 0);
+            while let Some(run_start) = Some(peers.get(*next)?).filter(|&run_start| run_start < end)
+            {
+                *next += 1;
+                let length = peers.get(*next)? - run_start;
+                if run_start < start + count && length > best_length {
+                    (best, best_length) = (run_start, length);
+                }
+            }
+            positions.push(best)?;
+        }
+        Ok(positions)
+    }
+
+    fn join_text(
+        &mut self,
+        space: &Workspace,
+        spans: &[[u64; 3]],
+        separator: &[u8],
+    ) -> Result<Array> {
+        let (mut out, mut text) =
+            (Builder::new(&space.pool, self.values.data_type()), Buffer::new(&space.pool));
+        for &[start, end, count] in spans {
+            let (mut positions, mut total_bytes) = (start..end, 0);
+            text.clear();
+            while let Some(array) = self.reader.next_array(&mut positions)? {
+                for value in (0..array.len())
+                    .filter(|&row| array.validity().get(row))
+                    .map(|row| array.cells().bytes_at(row))
+                {
+                    // Past the limit the rest is only measured, so that the error can name a budget.
+                    total_bytes += separator.len() + value.len();
+                    if total_bytes <= space.pool.max_row_bytes() {
+                        text.extend_from_slice(separator)?;
+                        text.extend_from_slice(value)?;
+                    }
+                }
+            }
+            if total_bytes > space.pool.max_row_bytes() {
+                return Err(Error::needs_budget(
+                    format_args!("a string_agg of {total_bytes} bytes"),
+                    total_bytes * 16,
+                ));
+            }
+            if count == 0 { out.push_null()? } else { out.push_bytes(&text[separator.len()..])? }
+        }
+        Ok(out.finish())
+    }
+}
+
+impl Morsels<Piece> for Finisher {
+    fn start(&mut self, piece: Piece) -> Result<()> {
+        self.reader.start(piece);
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(current) = &mut self.current
+                && let Some(batch) = current.next_batch(&self.space, &self.aggregates)?
+            {
+                return Ok(Some(batch));
+            }
+            self.current = None;
+            let Some(groups) = self.reader.next_groups(8)? else { return Ok(None) };
+            self.current = Some(self.open(groups)?);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Variance and its relatives, kept as distances from the running mean so that they stay accurate
+//! when the values are large and close together.
+
+use bytemuck::{Pod, Zeroable};
+use cupful_column::Result;
+
+use crate::Statistic;
+use crate::reducer::Reducer;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Moments {
+    count: f64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        Self { count: 1.0, mean: value, squares: 0.0 }
+    }
+
+    /// Returns the distance between the two means, and the weight of its square.
+    #[inline(always)]
+    fn merge(&mut self, other: &Self) -> (f64, f64) {
+        let (count, distance) = (self.count + other.count, other.mean - self.mean);
+        let share = other.count / count.max(1.0);
+        let weight = self.count * share;
+        *self = Self {
+            count,
+            mean: self.mean + distance * share,
+            squares: self.squares + other.squares + distance * weight * distance,
+        };
+        (distance, weight)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Variance {
+    pub sample: bool,
+    pub root: bool,
+}
+
+impl Reducer for Variance {
+    type Input = f64;
+    type State = Moments;
+    type Output = f64;
+
+    #[inline(always)]
+    fn update(self, state: &mut Moments, value: f64) {
+        state.merge(&Moments::of(value));
+    }
+
+    fn merge(self, state: &mut Moments, other: &Moments) {
+        state.merge(other);
+    }
+
+    fn finish(self, state: &Moments) -> Result<Option<f64>> {
+        let freedom = state.count - f64::from(u8::from(self.sample));
+        let variance = (freedom > 0.0).then(|| state.squares / freedom);
+        Ok(if self.root { variance.map(f64::sqrt) } else { variance })
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PairMoments {
+    y: Moments,
+    x: Moments,
+    products: f64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pairs(pub Statistic);
+
+impl Reducer for Pairs {
+    type Input = [f64; 2];
+    type State = PairMoments;
+    type Output = f64;
+
+    #[inline(always)]
+    fn update(self, state: &mut PairMoments, [y, x]: [f64; 2]) {
+        self.merge(state, &PairMoments { y: Moments::of(y), x: Moments::of(x), products: 0.0 });
+    }
+
+    #[inline(always)]
+    fn merge(self, state: &mut PairMoments, other: &PairMoments) {
+        let ((y_distance, weight), (x_distance, _)) =
+            (state.y.merge(&other.y), state.x.merge(&other.x));
+        state.products += other.products + y_distance * weight * x_distance;
+    }
+
+    fn finish(self, &PairMoments { y, x, products }: &PairMoments) -> Result<Option<f64>> {
+        let correlation = products / (x.squares.sqrt() * y.squares.sqrt());
+        let result = match self.0 {
+            Statistic::CovarianceSample => (x.count > 1.0).then(|| products / (x.count - 1.0)),
+            Statistic::CovariancePopulation => Some(products / x.count),
+            Statistic::Correlation => Some(correlation),
+            Statistic::Slope => Some(products / x.squares),
+            Statistic::Intercept => {
+                (x.squares != 0.0).then(|| y.mean - products / x.squares * x.mean)
+            }
+            Statistic::RSquared => (x.squares != 0.0).then_some(if y.squares == 0.0 {
+                1.0
+            } else {
+                correlation * correlation
+            }),
+            Statistic::MeanX => Some(x.mean),
+            Statistic::MeanY => Some(y.mean),
+            Statistic::SumXX => Some(x.squares),
+            Statistic::SumYY => Some(y.squares),
+            Statistic::SumXY => Some(products),
+        };
+        Ok(result.filter(|_| x.count > 0.0))
+    }
+}

@@ -1,0 +1,106 @@
+//! Which text counts as a number in a file, with a word-at-a-time path for short ones.
+//!
+//! Text that would not survive the round trip does not: `0870` is a code, and so is an integer with
+//! more digits than its type holds.
+
+use cupful_column::parse;
+
+const POWERS_OF_TEN: [f64; 8] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
+const ONES: u64 = 0x0101_0101_0101_0101;
+
+/// The sign, and the rest of a field of up to 8 more bytes as digit values, moved to the top of a word.
+#[inline(always)]
+fn short_word(padded: &[u8], len: usize) -> Option<(bool, u64, usize)> {
+    let negative = *padded.first()? == b'-';
+    let digits = len.wrapping_sub(negative.into());
+    let word =
+        u64::from_le_bytes(*padded[negative.into()..].first_chunk()?) ^ (ONES * u64::from(b'0'));
+    let has_leading_zero = (word as u8 == 0) & ((word >> 8) as u8 <= 9) & (digits > 1);
+    ((1..=8).contains(&digits) & !has_leading_zero)
+        .then(|| (negative, word << (64 - 8 * digits), digits))
+}
+
+/// The top bit of each byte that is not a digit.
+#[inline(always)]
+fn non_digits(word: u64) -> u64 {
+    (((word & (ONES * 0x7f)) + ONES * 0x76) | word) & (ONES * 0x80)
+}
+
+#[inline(always)]
+fn combine(word: u64) -> i64 {
+    let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    i64::from(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as u32)
+}
+
+/// The first `len` bytes of `padded` as an integer, if they are a short, plain one.
+#[inline(always)]
+pub(crate) fn short_integer(padded: &[u8], len: usize) -> Option<i64> {
+    let (negative, word, _) = short_word(padded, len)?;
+    (non_digits(word) == 0).then(|| if negative { -combine(word) } else { combine(word) })
+}
+
+/// Likewise for a number that may have a point. One division of exact values rounds correctly.
+#[inline(always)]
+pub(crate) fn short_float(padded: &[u8], len: usize) -> Option<f64> {
+    let (negative, word, digits) = short_word(padded, len)?;
+    let flag = non_digits(word);
+    let point = flag >> 7;
+    if (flag & flag.wrapping_sub(1) != 0)
+        | (word & point.wrapping_mul(0xff) != point.wrapping_mul(u64::from(b'.' ^ b'0')))
+        | ((flag != 0) & (digits == 1))
+    {
+        return None;
+    }
+    // The digits before the point move up one place, over it.
+    let before = point.saturating_sub(1);
+    let joined = (word & before) << 8 | word & !(before | point.wrapping_mul(0xff));
+    let value = combine(joined) as f64 / POWERS_OF_TEN[(flag.leading_zeros() / 8 % 8) as usize];
+    Some(if negative { -value } else { value })
+}
+
+fn magnitude(text: &[u8]) -> Option<&[u8]> {
+    match text.strip_prefix(b"-").unwrap_or(text) {
+        [b'0', b'0'..=b'9', ..] => None,
+        magnitude => Some(magnitude),
+    }
+}
+
+/// `+44...` is more often a telephone number than a quantity, so a plus sign makes it text.
+#[inline]
+pub(crate) fn integer(text: &[u8]) -> Option<i64> {
+    magnitude(text).filter(|digits| !digits.starts_with(b"+"))?;
+    parse::integer(text)
+}
+
+#[inline]
+pub(crate) fn float(text: &[u8]) -> Option<f64> {
+    const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
+    let (magnitude, value) = (magnitude(text)?, parse::float::<f64>(text)?);
+    let is_code = |digits: &[u8]| digits.iter().all(u8::is_ascii_digit);
+    let loses = (value.abs() >= LEAST_INEXACT && is_code(magnitude))
+        || magnitude.strip_prefix(b"+").is_some_and(is_code);
+    (!loses).then_some(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+        #[test]
+        fn short_paths_agree_with_the_general_ones(text in "-?[0-9]{0,5}\\.?[0-9]{0,4}|[-0-9./:e\u{80}-\u{ff}]{0,9}", rest in "[0-9,.]{9}") {
+            let padded = format!("{text}{rest}");
+            if let Some(short) = short_integer(padded.as_bytes(), text.len()) {
+                prop_assert_eq!(Some(short), integer(text.as_bytes()));
+            }
+            match short_float(padded.as_bytes(), text.len()) {
+                Some(short) => prop_assert_eq!(Some(short.to_bits()), float(text.as_bytes()).map(f64::to_bits)),
+                None => prop_assert!(text.len() > 8 || text.contains('e') || float(text.as_bytes()).is_none()),
+            }
+        }
+    }
+}

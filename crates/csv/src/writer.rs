@@ -1,0 +1,106 @@
+//! Rows as CSV. A null is an empty field and an empty text is `""`, so both survive a round trip.
+
+use cupful_column::format::formatter;
+use cupful_column::{Batch, DataType, Field, KIB, Pool, Result, Vector, View};
+
+use crate::Dialect;
+
+/// Output is handed on in pieces of about this size, so that the buffer stays small.
+const PIECE_BYTES: usize = 120 * KIB;
+
+pub struct CsvEncoder {
+    dialect: Dialect,
+    needs_quotes: [bool; 256],
+    out: Vec<u8>,
+}
+
+impl CsvEncoder {
+    pub fn new(dialect: Dialect) -> Self {
+        let needs_quotes = std::array::from_fn(|byte| {
+            [dialect.delimiter, dialect.quote, b'\n', b'\r'].contains(&(byte as u8))
+        });
+        Self { dialect, needs_quotes, out: Vec::new() }
+    }
+
+    pub fn header(
+        &mut self,
+        fields: &[Field],
+        write: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        for field in fields {
+            self.text(field.name.as_bytes(), write)?;
+            self.out.push(self.dialect.delimiter);
+        }
+        self.end_row();
+        self.flush(write)
+    }
+
+    pub fn encode(
+        &mut self,
+        pool: &Pool,
+        batch: &Batch,
+        write: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let arrays = Vector::flatten_all(pool, batch.columns())?;
+        let columns: Vec<_> =
+            arrays.iter().map(|array| (array.cells(), formatter(array.data_type()))).collect();
+        // With such a delimiter, numbers and dates may need quotes too.
+        let all_as_text = self.dialect.delimiter.is_ascii_alphanumeric()
+            || b" .:+-".contains(&self.dialect.delimiter);
+        for row in 0..batch.rows() {
+            for (cells, format) in &columns {
+                match cells.data_type {
+                    _ if !cells.validity.get(row) => {}
+                    DataType::Text => {
+                        self.text(cells.typed::<View>()[row].bytes(cells.heap), write)?
+                    }
+                    data_type if all_as_text || data_type == DataType::Binary => {
+                        self.text(cupful_column::format::to_string(*cells, row).as_bytes(), write)?
+                    }
+                    _ => format(cells, row, &mut self.out),
+                }
+                self.out.push(self.dialect.delimiter);
+            }
+            self.end_row();
+            if self.out.len() >= PIECE_BYTES {
+                self.flush(write)?;
+            }
+        }
+        self.flush(write)
+    }
+
+    fn end_row(&mut self) {
+        self.out.pop();
+        self.out.push(b'\n');
+    }
+
+    fn flush(&mut self, write: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let written = if self.out.is_empty() { Ok(()) } else { write(&self.out) };
+        self.out.clear();
+        written
+    }
+
+    #[inline]
+    fn text(&mut self, text: &[u8], write: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let is_plain = !text
+            .iter()
+            .fold(text.is_empty(), |any, &byte| any | self.needs_quotes[usize::from(byte)]);
+        if is_plain && text.len() < PIECE_BYTES {
+            self.out.extend_from_slice(text);
+            return Ok(());
+        }
+        let quote = self.dialect.quote;
+        self.out.extend((!is_plain).then_some(quote));
+        for part in
+            text.split_inclusive(|&byte| byte == quote).flat_map(|part| part.chunks(PIECE_BYTES))
+        {
+            self.out.extend_from_slice(part);
+            self.out.extend(part.ends_with(&[quote]).then_some(quote));
+            if self.out.len() >= PIECE_BYTES {
+                self.flush(write)?;
+            }
+        }
+        self.out.extend((!is_plain).then_some(quote));
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! A session's tables and views, and what it has learned about the files that it has read.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use cupful_column::{Error, Field, Pool, Result};
+use cupful_csv::{CsvOptions, CsvTable, LateType};
+use cupful_files::FileEntry;
+use cupful_plan::Source;
+use cupful_sql::{Options, Query, Setting, Table, parse_type};
+use parking_lot::Mutex;
+
+use crate::Format;
+
+/// The types of so many CSV tables are remembered, so that they are not inferred, or widened, again.
+const REMEMBERED_TABLES: usize = 64;
+
+#[derive(Clone)]
+pub(crate) enum Entry {
+    Files(String),
+    View(Query, Vec<String>),
+}
+
+pub(crate) struct Catalog {
+    pool: Pool,
+    /// By name in lower case.
+    pub entries: Mutex<BTreeMap<String, Entry>>,
+    csv_tables: Mutex<VecDeque<(Vec<FileEntry>, CsvOptions, Arc<CsvTable>)>>,
+}
+
+impl Catalog {
+    pub fn new(pool: &Pool) -> Self {
+        Self { pool: pool.clone(), entries: Mutex::default(), csv_tables: Mutex::default() }
+    }
+
+    /// Takes in the lesson of an error, if it has one. Returns whether binding again will differ.
+    pub fn learn(&self, error: &Error) -> bool {
+        let Some(lesson) = error.lesson::<LateType>() else { return false };
+        self.csv_tables
+            .lock()
+            .iter_mut()
+            .map(|(.., table)| Arc::make_mut(table).learn(lesson))
+            .filter(|&applied| applied)
+            .count()
+            > 0
+    }
+
+    fn open_csv(
+        &self,
+        files: Vec<FileEntry>,
+        delimiter: Option<u8>,
+        options: &mut Options,
+    ) -> Result<Source> {
+        let types =
+            options.take(
+                &["types", "dtypes"],
+                "like {'name': 'VARCHAR'}",
+                |setting| match setting {
+                    Setting::Map(entries) => entries
+                        .iter()
+                        .map(|(name, data_type)| Some((name.clone(), data_type.as_text()?)))
+                        .collect::<Option<Vec<_>>>(),
+                    _ => None,
+                },
+            )?;
+        let options = CsvOptions {
+            delimiter: delimiter_option(options)?.or(delimiter),
+            header: options.flag(&["header"])?,
+            types: types
+                .into_iter()
+                .flatten()
+                .map(|(name, data_type)| Ok(Field::new(name, parse_type(&data_type)?)))
+                .collect::<Result<_>>()?,
+            all_text: options.flag(&["all_varchar"])?.unwrap_or(false),
+        };
+        let mut known = self.csv_tables.lock();
+        let remembered = known.iter().position(|(same_files, same_options, _)| {
+            *same_files == files && *same_options == options
+        });
+        let table = match remembered.and_then(|index| known.remove(index)) {
+            Some((.., table)) => table,
+            None => Arc::new(CsvTable::open(&self.pool, files.clone(), &options)?),
+        };
+        known.push_front((files, options, table.clone()));
+        known.truncate(REMEMBERED_TABLES);
+        Ok(Source::Csv(table))
+    }
+}
+
+pub(crate) fn delimiter_option(options: &mut Options) -> Result<Option<u8>> {
+    options.take(
+        &["delim", "delimiter", "sep"],
+        "one ASCII character, not a quote or line end",
+        |setting| match setting.as_text()?.as_bytes() {
+            b"\\t" => Some(b'\t'),
+            &[delimiter] if !b"\"\r\n".contains(&delimiter) => Some(delimiter),
+            _ => None,
+        },
+    )
+}
+
+impl cupful_sql::Catalog for Catalog {
+    fn table(&self, name: &str) -> Result<Table> {
+        let entry = self.entries.lock().get(&name.to_lowercase()).cloned();
+        match entry {
+            Some(Entry::Files(path)) => {
+                self.open(&[path], None, Options::default()).map(Table::Source)
+            }
+            Some(Entry::View(query, columns)) => Ok(Table::View(query, columns)),
+            None => {
+                let (entries, error) = (
+                    self.entries.lock(),
+                    Error::query(format!("there is no table named \"{name}\"")),
+                );
+                Err(match cupful_expr::near_miss(name, entries.keys().map(String::as_str)) {
+                    Some(close) => error.with_help(format!("did you mean \"{close}\"?")),
+                    None => error
+                        .with_help("a file's path goes in single quotes, as in FROM 'sales.csv'"),
+                })
+            }
+        }
+    }
+
+    fn open(&self, paths: &[String], format: Option<&str>, mut options: Options) -> Result<Source> {
+        let files =
+            paths.iter().map(|path| cupful_files::list(path)).collect::<Result<Vec<_>>>()?.concat();
+        let source = match format.map_or_else(|| Format::of_path(&files[0].path), str::parse)? {
+            Format::Csv => self.open_csv(files, None, &mut options),
+            Format::Tsv => self.open_csv(files, Some(b'\t'), &mut options),
+        };
+        options.finish("this reader").and(source)
+    }
+}

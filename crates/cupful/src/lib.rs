@@ -1,0 +1,33 @@
+//! SQL over files of any size, inside a memory budget that is never exceeded.
+//!
+//! ```
+//! use cupful::{Session, Value};
+//!
+//! let session = Session::builder().memory(64 << 20).open()?;
+//! let query = session.sql("SELECT i % 3 AS k, sum(i) FROM range(10) t(i) GROUP BY k ORDER BY k")?;
+//! assert_eq!(query.rows()?[0], [Value::Integer(0), Value::Integer(18)]);
+//! # Ok::<(), cupful::Error>(())
+//! ```
+
+mod catalog;
+mod formats;
+mod query;
+mod session;
+mod write;
+
+pub use cupful_column::{
+    Array, Batch, DataType, Error, ErrorKind, Field, Interval, Result, TimeUnit, Value, Vector,
+};
+pub use cupful_memory::{format_size, parse_size};
+pub use cupful_spill::Cancel;
+#[doc(hidden)]
+pub use cupful_spill::Tuning;
+pub use formats::Format;
+pub use query::{Batches, Query, Statistics};
+pub use session::{Session, SessionBuilder};
+
+/// A row of a vector as the text that casts and files would have, or `None` for a null.
+pub fn display(vector: &Vector, row: usize) -> Option<String> {
+    let (cells, row) = (vector.base().cells(), vector.base_row(row));
+    cells.validity.get(row).then(|| cupful_column::format::to_string(cells, row))
+}

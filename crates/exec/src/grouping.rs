@@ -1,0 +1,82 @@
+//! Aggregate and window nodes.
+
+use cupful_aggregate::Aggregate;
+use cupful_column::Result;
+use cupful_expr::{ColumnId, Expr};
+use cupful_pipeline::Pipeline;
+use cupful_plan::{AggregateCall, Column, Plan, WindowCall, WindowKey};
+use cupful_window::{Bound, Frame, Window};
+
+use crate::inputs::Inputs;
+use crate::interpreter::{Interpreter, positions};
+
+impl Interpreter<'_> {
+    pub fn aggregate(
+        &mut self,
+        input: &Plan,
+        keys: &[(ColumnId, Expr)],
+        calls: &[(ColumnId, AggregateCall)],
+        wanted: &[Column],
+    ) -> Result<Pipeline> {
+        let mut inputs = Inputs(keys.iter().map(|(_, key)| key.clone()).collect());
+        let bind = |(_, call): &(ColumnId, AggregateCall)| Aggregate {
+            function: call.function.clone(),
+            args: inputs.add_all(&call.args),
+            distinct: call.distinct,
+            order: inputs.add_order(&call.order),
+        };
+        let aggregates: Vec<_> = calls.iter().map(bind).collect();
+        let groups = cupful_aggregate::aggregate(
+            self.context,
+            self.compute(input, &inputs.0)?,
+            &inputs.types(),
+            keys.len(),
+            &aggregates,
+        )?;
+        let layout: Vec<_> =
+            keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|(id, _)| *id)).collect();
+        Ok(groups.pick(positions(&layout, wanted)?))
+    }
+
+    pub fn window(
+        &mut self,
+        input: &Plan,
+        key: &WindowKey,
+        calls: &[(ColumnId, WindowCall)],
+        wanted: &[Column],
+    ) -> Result<Pipeline> {
+        let mut inputs = Inputs::default();
+        let (partition, order) = (inputs.add_all(&key.partition), inputs.add_order(&key.order));
+        let bind = |(_, call): &(ColumnId, WindowCall)| {
+            let [start, end] = [&call.frame.start, &call.frame.end].map(|bound| match bound {
+                Bound::Unbounded => Bound::Unbounded,
+                &Bound::Offset(units, count) => Bound::Offset(units, count),
+                Bound::Value { key, limit } => {
+                    Bound::Value { key: inputs.add(key), limit: inputs.add(limit) }
+                }
+            });
+            Window {
+                function: call.function.clone(),
+                args: inputs.add_all(&call.args),
+                frame: Frame { start, end },
+            }
+        };
+        let windows = calls.iter().map(bind).collect();
+        let sources: Vec<_> = wanted
+            .iter()
+            .map(|column| {
+                calls
+                    .iter()
+                    .position(|(id, _)| *id == column.id)
+                    .ok_or_else(|| inputs.add(&column.expr()))
+            })
+            .collect();
+        let outputs = sources
+            .into_iter()
+            .map(|source| source.map_or_else(|passed| passed, |window| inputs.0.len() + window))
+            .collect();
+        let rows = (self.compute(input, &inputs.0)?, input.is_ordered());
+        Ok(cupful_window::window(self.context, rows, &inputs.types(), partition, order, windows)?
+            .pick(outputs))
+    }
+}

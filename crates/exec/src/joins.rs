@@ -1,0 +1,103 @@
+//! Join nodes: sorts the conditions into keys, inequalities and the rest.
+
+use std::cmp::Ordering;
+
+use cupful_column::Result;
+use cupful_expr::{ColumnId, Expr};
+use cupful_join::{Inequality, JoinKind, JoinSpec, Key, Output, Side};
+use cupful_pipeline::Pipeline;
+use cupful_plan::{Column, Plan};
+
+use crate::inputs::Inputs;
+use crate::interpreter::{Interpreter, columns_of};
+
+impl Interpreter<'_> {
+    pub fn join(
+        &mut self,
+        plans: &[Plan],
+        kind: JoinKind,
+        conditions: &[Expr],
+        mark: Option<ColumnId>,
+        wanted: &[Column],
+    ) -> Result<Pipeline> {
+        let (left_ids, mut inputs) =
+            (plans[0].column_ids(), [Inputs::default(), Inputs::default()]);
+        let side_of = |id: &ColumnId| if left_ids.contains(id) { Side::Left } else { Side::Right };
+        let only_side = |expr: &Expr| {
+            let mut sides = expr.columns().into_iter().map(|id| side_of(&id));
+            sides.next().filter(|&first| sides.all(|side| side == first) && !expr.is_volatile())
+        };
+        let (mut keys, mut inequalities, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+        for condition in conditions {
+            match condition.as_call() {
+                Some((name @ ("=" | "<=>" | "<" | "<=" | ">" | ">="), [first, second]))
+                    if only_side(first)
+                        .is_some_and(|side| only_side(second) == Some(side.other())) =>
+                {
+                    let is_flipped = only_side(first) == Some(Side::Right);
+                    let (left, right) = if is_flipped { (second, first) } else { (first, second) };
+                    let columns = [inputs[0].add(left), inputs[1].add(right)];
+                    let order = if name.starts_with('<') == is_flipped {
+                        Ordering::Greater
+                    } else {
+                        Ordering::Less
+                    };
+                    match name {
+                        "=" | "<=>" => keys.push(Key { columns, nulls_match: name == "<=>" }),
+                        _ => inequalities.push(Inequality {
+                            columns,
+                            order,
+                            or_equal: name.ends_with('='),
+                        }),
+                    }
+                }
+                _ => rest.push(condition.clone()),
+            }
+        }
+        let mut locate = |column: &Column| {
+            (side_of(&column.id), inputs[side_of(&column.id) as usize].add(&column.expr()))
+        };
+        let tested: Vec<_> =
+            columns_of(&rest).iter().map(|column| (column.id, locate(column))).collect();
+        let output = |column: &Column| {
+            if mark == Some(column.id) {
+                Output::Mark
+            } else {
+                (|(side, position)| Output::Column(side, position))(locate(column))
+            }
+        };
+        let output = wanted.iter().map(output).collect();
+        let mut layout = vec![ColumnId::MAX; inputs[0].0.len() + inputs[1].0.len()];
+        tested.into_iter().for_each(|(id, (side, position))| {
+            layout[position + side as usize * inputs[0].0.len()] = id
+        });
+        let residual =
+            (!rest.is_empty()).then(|| Expr::and(rest)?.positioned(&layout)).transpose()?;
+        let spec = JoinSpec {
+            kind,
+            types: [inputs[0].types(), inputs[1].types()],
+            keys,
+            inequalities,
+            residual,
+            output,
+        };
+
+        let size = |side: usize| {
+            plans[side].estimated_rows()
+                * (32 + spec.types[side].iter().map(|data_type| data_type.width()).sum::<usize>())
+                    as f64
+        };
+        // Building on a side whose unmatched rows come out costs an extra pass, so it must be clearly smaller.
+        let handicap = if matches!(kind, JoinKind::Inner | JoinKind::Right | JoinKind::Full) {
+            1.0
+        } else {
+            4.0
+        };
+        let first = if size(0) * handicap < size(1) { Side::Left } else { Side::Right };
+        let (context, pipeline) =
+            (self.context, self.compute(first.of(plans), &first.of(&inputs).0)?);
+        cupful_join::join(context, spec, first, pipeline, || {
+            self.compute(first.other().of(plans), &first.other().of(&inputs).0)
+        })
+    }
+}

@@ -1,0 +1,11 @@
+//! The interpreter: walks a plan, runs what must finish first, and returns the last pipeline unrun.
+//!
+//! Each node is asked for just the columns that its parent reads, so nothing else is carried or spilled.
+
+mod grouping;
+mod inputs;
+mod interpreter;
+mod joins;
+mod scans;
+
+pub use interpreter::pipeline;

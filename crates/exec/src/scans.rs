@@ -1,0 +1,133 @@
+//! Scan nodes: tells a source which fields and rows are wanted.
+
+use std::ops::{Bound, Range};
+use std::sync::Arc;
+
+use cupful_column::{Array, Batch, Buffer, DataType, Pool, Result};
+use cupful_expr::{Evaluator, Expr};
+use cupful_pipeline::{Context, Picker, Pipeline, Predicate, RangeHint, Reader, ScanRequest};
+use cupful_plan::{Column, Source};
+
+use crate::interpreter::{columns_of, entry, ids_of};
+
+pub(crate) fn scan(
+    context: &Context,
+    source: &Source,
+    columns: &[(Column, usize)],
+    filters: &[Expr],
+    wanted: &[Column],
+) -> Result<Pipeline> {
+    let field = |column: &Column| {
+        entry(columns.iter().map(|(own, field)| (own.id, field)), column).copied()
+    };
+    let (tested, space) = (columns_of(filters), Arc::clone(context));
+    let condition = Expr::and(filters.to_vec())?.positioned(&ids_of(&tested))?;
+    let open = move || {
+        let mut evaluator = Evaluator::new(&space, &condition)?;
+        Ok(Box::new(move |batch: &Batch| evaluator.select(batch, None)) as Predicate)
+    };
+    let request = ScanRequest {
+        fields: wanted.iter().map(field).collect::<Result<_>>()?,
+        filter_fields: tested.iter().map(field).collect::<Result<_>>()?,
+        filter: (!filters.is_empty()).then(|| Arc::new(open) as _),
+        hints: filters
+            .iter()
+            .filter_map(|filter| {
+                hint(filter, &|expr| {
+                    field(&Column { id: expr.as_column()?, data_type: expr.data_type }).ok()
+                })
+            })
+            .collect(),
+    };
+    Ok(match *source {
+        Source::Csv(ref table) => cupful_csv::scan(context, table.clone(), request),
+        Source::Range { start, step, rows } => Pipeline::new(RangeSource {
+            pool: context.pool.clone(),
+            start,
+            step,
+            rows,
+            batch_rows: context.tuning.batch_rows as u64,
+            next: Arc::default(),
+            request,
+        }),
+    })
+}
+
+/// The range that a comparison of a column with a constant allows.
+fn hint(filter: &Expr, field_of: &dyn Fn(&Expr) -> Option<usize>) -> Option<RangeHint> {
+    let (name, [first, second]) = filter.as_call()? else { return None };
+    let is_flipped = first.as_literal().is_some();
+    let (column, value) = if is_flipped { (second, first) } else { (first, second) };
+    let (field, value) =
+        (field_of(column)?, value.as_literal().filter(|value| !value.is_null())?.clone());
+    let bound = if name.ends_with('=') { Bound::Included(value) } else { Bound::Excluded(value) };
+    let (least, most) = match (name, is_flipped) {
+        ("=", _) => (bound.clone(), bound),
+        ("<" | "<=", false) | (">" | ">=", true) => (Bound::Unbounded, bound),
+        (">" | ">=", false) | ("<" | "<=", true) => (bound, Bound::Unbounded),
+        _ => return None,
+    };
+    Some(RangeHint { field, least, most })
+}
+
+#[derive(Clone)]
+struct RangeSource {
+    pool: Pool,
+    start: i64,
+    step: i64,
+    rows: u64,
+    batch_rows: u64,
+    next: Arc<std::sync::atomic::AtomicU64>,
+    request: ScanRequest,
+}
+
+impl cupful_pipeline::Source for RangeSource {
+    fn max_readers(&self) -> usize {
+        self.rows.div_ceil(self.batch_rows) as usize
+    }
+
+    fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(RangeReader {
+            picker: self.request.picker(&self.pool)?,
+            source: self.clone(),
+            claimed: None,
+        }))
+    }
+}
+
+struct RangeReader {
+    source: RangeSource,
+    picker: Picker,
+    claimed: Option<Range<u64>>,
+}
+
+impl Reader for RangeReader {
+    fn next_morsel(&mut self) -> Result<Option<u64>> {
+        let RangeSource { rows, batch_rows, ref next, .. } = self.source;
+        let morsel = next.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        self.claimed = Some(morsel * batch_rows..rows.min((morsel + 1) * batch_rows))
+            .filter(|rows| !rows.is_empty());
+        Ok(self.claimed.as_ref().map(|_| morsel))
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let (Some(claimed), RangeSource { pool, start, step, .. }) =
+            (self.claimed.take(), &self.source)
+        else {
+            return Ok(None);
+        };
+        let rows = (claimed.end - claimed.start) as usize;
+        let value = |row: usize| {
+            start.wrapping_add(((claimed.start + row as u64) as i64).wrapping_mul(*step))
+        };
+        self.picker
+            .pick(rows, |_, selected| {
+                let values =
+                    Array::new(DataType::Int64, Buffer::collect(pool, (0..rows).map(value))?, None);
+                Ok(selected
+                    .map_or(Ok(values.clone()), |selected| values.take(pool, selected))?
+                    .into())
+            })
+            .map(Some)
+    }
+}

@@ -1,0 +1,15 @@
+//! Joins that spill. One side is stored first; its real size decides the rest.
+//!
+//! If it fits, it becomes a shared table and the other side streams past. If not, the other side is
+//! stored too, and partitions are joined pair by pair, each building on its smaller half.
+
+mod order;
+mod pieces;
+mod probe;
+mod spec;
+mod strategy;
+mod table;
+mod zones;
+
+pub use spec::{Inequality, JoinKind, JoinSpec, Key, Output, Side};
+pub use strategy::join;

@@ -1,0 +1,124 @@
+//! Uses inequalities to narrow a probe row's candidates, in place of comparing all pairs.
+//!
+//! Each key's rows are sorted by one column, so inequalities on it are binary searches. For one on
+//! another column, such as the end of an interval, a tree of block extremes skips what cannot match.
+
+use std::cmp::Ordering;
+
+use cupful_column::compare::{Comparator, comparator};
+use cupful_column::{Array, Buffer, Cells, NO_ROW, Native, Pool, Result, View, with_native};
+
+use crate::{Inequality, Side};
+
+const BLOCK_BITS: u32 = 3;
+
+/// Splits the inequalities into those on the column to sort `build` by, and the rest.
+pub(crate) fn split(
+    inequalities: &[Inequality],
+    build: Side,
+) -> (Vec<Inequality>, Vec<Inequality>) {
+    let column = |inequality: &Inequality| *build.of(&inequality.columns);
+    let uses = |inequality: &&Inequality| {
+        inequalities.iter().filter(|other| column(other) == column(inequality)).count()
+    };
+    let sorted = inequalities.iter().rev().max_by_key(uses).map(column);
+    inequalities.iter().partition(|inequality| Some(column(inequality)) == sorted)
+}
+
+/// Narrows each probe row's range of sorted, non-null build rows to those that satisfy `inequality`.
+pub(crate) fn narrow(
+    inequality: Inequality,
+    side: Side,
+    build: &Array,
+    probe: &Array,
+    ranges: &mut [[u32; 2]],
+) {
+    #[inline(always)]
+    fn search<T>(
+        (builds, probes): (&[T], &[T]),
+        ranges: &mut [[u32; 2]],
+        keeps_start: bool,
+        or_equal: bool,
+        order: impl Fn(&T, &T) -> Ordering,
+    ) {
+        let before = if keeps_start == or_equal { Ordering::Greater } else { Ordering::Equal };
+        for ([start, end], probe) in ranges.iter_mut().zip(probes) {
+            let split = *start
+                + builds[*start as usize..*end as usize]
+                    .partition_point(|build| order(build, probe) < before) as u32;
+            *(if keeps_start { end } else { start }) = split;
+        }
+    }
+    let (keeps_start, or_equal) = (inequality.order_of(side).is_lt(), inequality.or_equal);
+    let (build_heap, probe_heap): (&[u8], &[u8]) = (build.heap(), probe.heap());
+    with_native!(build.data_type(),
+        T => search((build.values(), probe.values()), ranges, keeps_start, or_equal, |&left: &T, &right| left.sql_order(right)),
+        _ => search((build.values(), probe.values()), ranges, keeps_start, or_equal, |left: &View, right| left.order(build_heap, right, probe_heap)));
+    probe.validity().for_each_null(probe.len(), |row| ranges[row] = [0, 0]);
+}
+
+/// For blocks of build rows, and blocks of blocks, the row that is most likely to satisfy an inequality.
+pub(crate) struct Extremes {
+    pub inequality: Inequality,
+    side: Side,
+    compare: Comparator,
+    levels: Vec<Buffer<u32>>,
+}
+
+impl Extremes {
+    pub fn new(pool: &Pool, inequality: Inequality, side: Side, build: &Array) -> Result<Self> {
+        let (cells, compare, wanted) =
+            (build.cells(), comparator(build.data_type()), inequality.order_of(side));
+        let best = |rows: &[u32]| {
+            let valid = rows
+                .iter()
+                .copied()
+                .filter(|&row| row != NO_ROW && cells.validity.get(row as usize));
+            valid
+                .reduce(|best, row| {
+                    if compare(&cells, row as usize, &cells, best as usize) == wanted {
+                        row
+                    } else {
+                        best
+                    }
+                })
+                .unwrap_or(NO_ROW)
+        };
+        let mut levels = vec![Buffer::collect(
+            pool,
+            Buffer::collect(pool, 0..build.len() as u32)?.chunks(1 << BLOCK_BITS).map(best),
+        )?];
+        while let Some(top) = levels.last().filter(|top| top.len() > 1) {
+            levels.push(Buffer::collect(pool, top.chunks(1 << BLOCK_BITS).map(best))?);
+        }
+        Ok(Self { inequality, side, compare, levels })
+    }
+
+    /// The first part of `start..end`, within one block, where some row may match `probe[row]`.
+    pub fn next_run(
+        &self,
+        build: &Cells<'_>,
+        probe: &Cells<'_>,
+        row: usize,
+        [mut start, end]: [u32; 2],
+    ) -> [u32; 2] {
+        let may_match = |level: usize, position: u32| {
+            let best = self.levels[level]
+                [(u64::from(position) >> (BLOCK_BITS * (level as u32 + 1))) as usize];
+            best != NO_ROW
+                && self
+                    .inequality
+                    .accepts(self.side, (self.compare)(build, best as usize, probe, row))
+        };
+        let block_end = |level: usize, position: u32| {
+            (u64::from(position) | ((1 << (BLOCK_BITS * (level as u32 + 1))) - 1)) + 1
+        };
+        while start < end && probe.validity.get(row) {
+            match (0..self.levels.len()).take_while(|&level| !may_match(level, start)).last() {
+                Some(level) => start = block_end(level, start).min(end.into()) as u32,
+                None => return [start, block_end(0, start).min(end.into()) as u32],
+            }
+        }
+        [end, end]
+    }
+}

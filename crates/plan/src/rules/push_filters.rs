@@ -1,0 +1,136 @@
+//! Moves each condition as far down as it can go: into joins, and at best into scans.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cupful_column::Result;
+use cupful_expr::{ColumnId, Expr};
+use cupful_join::JoinKind;
+
+use crate::{Node, Plan};
+
+/// `plan`, filtered by `conditions`.
+pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
+    let mut below = vec![Vec::new(); plan.inputs.len()];
+    match &mut plan.node {
+        Node::Filter(own) => {
+            // The inner conditions go first, since they may be guarding the outer ones.
+            let (volatile, own): (Vec<_>, Vec<_>) =
+                own.drain(..).flat_map(Expr::into_conjuncts).partition(Expr::is_volatile);
+            return Ok(apply(plan.inputs.remove(0), own.into_iter().chain(conditions).collect())?
+                .filter(volatile));
+        }
+        Node::Scan { filters, .. } => filters.append(&mut conditions),
+        Node::Project(exprs) => below[0] = substituted(&mut conditions, exprs),
+        Node::Aggregate { keys, .. } if !keys.is_empty() => {
+            below[0] = substituted(&mut conditions, keys)
+        }
+        Node::Window { key, .. } => {
+            below[0] = take_within(
+                &mut conditions,
+                &key.partition.iter().filter_map(Expr::as_column).collect(),
+            )
+        }
+        Node::Sort { limit: None, .. } => below[0].append(&mut conditions),
+        Node::With { .. } => below[1].append(&mut conditions),
+        Node::Union(columns) => {
+            for (index, below) in below.iter_mut().enumerate() {
+                let sources = columns.iter().map(|(column, sources)| {
+                    (column.id, Expr::column(sources[index], column.data_type))
+                });
+                *below = substituted(&mut conditions.clone(), &sources.collect::<Vec<_>>());
+            }
+            conditions.clear();
+        }
+        Node::Join { kind, conditions: own, mark } => {
+            let sides = [0, 1].map(|side| plan.inputs[side].column_ids());
+            let is_mark = |expr: &Expr| mark.is_some() && expr.as_column() == *mark;
+            let tested = conditions.iter().position(|condition| {
+                is_mark(condition)
+                    || matches!(condition.as_call(), Some(("not", [arg])) if is_mark(arg))
+            });
+            if let Some((condition, id)) = tested.map(|index| conditions.remove(index)).zip(*mark) {
+                let has_match = condition.as_column().is_some();
+                (*kind, *mark) = (if has_match { JoinKind::Semi } else { JoinKind::Anti }, None);
+                let kept = plan.columns().into_iter().map(|column| (column.id, column.expr()));
+                return apply(
+                    plan.then(Node::Project(
+                        kept.chain([(id, Expr::literal(has_match))]).collect(),
+                    )),
+                    conditions,
+                );
+            }
+            // Whether each side's rows can come out without a match, and whether they can come out as nulls.
+            let (preserved, padded) = match kind {
+                JoinKind::Inner | JoinKind::Semi => ([false, false], [false, false]),
+                JoinKind::Left => ([true, false], [false, true]),
+                JoinKind::Right => ([false, true], [true, false]),
+                JoinKind::Full => ([true, true], [true, true]),
+                JoinKind::Anti | JoinKind::Mark => ([true, false], [false, false]),
+            };
+            for side in 0..2 {
+                below[side].extend(
+                    (!preserved[side]).then(|| take_within(own, &sides[side])).unwrap_or_default(),
+                );
+                below[side].extend(
+                    (!padded[side])
+                        .then(|| take_within(&mut conditions, &sides[side]))
+                        .unwrap_or_default(),
+                );
+            }
+            if *kind == JoinKind::Inner {
+                own.append(&mut conditions);
+            }
+        }
+        Node::Values { .. }
+        | Node::Aggregate { .. }
+        | Node::Sort { .. }
+        | Node::Limit { .. }
+        | Node::Shared { .. } => {}
+    }
+    plan.inputs = plan
+        .inputs
+        .into_iter()
+        .zip(below)
+        .map(|(input, conditions)| apply(input, conditions))
+        .collect::<Result<_>>()?;
+    Ok(plan.filter(conditions))
+}
+
+/// Takes out the conditions that use only these columns.
+fn take_within(conditions: &mut Vec<Expr>, columns: &BTreeSet<ColumnId>) -> Vec<Expr> {
+    conditions
+        .extract_if(.., |condition| {
+            condition.columns().is_subset(columns) && !condition.is_volatile()
+        })
+        .collect()
+}
+
+/// Takes out the conditions that use only these computed columns, rewritten to use their inputs.
+fn substituted(conditions: &mut Vec<Expr>, computed: &[(ColumnId, Expr)]) -> Vec<Expr> {
+    /// Copying larger expressions into a condition would cost more than it saves, and could snowball.
+    const MAX_PARTS: usize = 16;
+    let is_small = |expr: &Expr| {
+        let mut parts = 0..MAX_PARTS;
+        !expr.any(&mut |_| parts.next().is_none())
+    };
+    let usable: HashMap<_, _> = computed
+        .iter()
+        .filter(|(_, expr)| is_small(expr) && !expr.is_volatile())
+        .map(|(id, expr)| (*id, expr))
+        .collect();
+    let mut taken = Vec::new();
+    conditions.retain(|condition| {
+        let is_rename = |id: &ColumnId| usable.get(id).is_some_and(|expr| expr.args.is_empty());
+        let can_move = condition
+            .columns()
+            .iter()
+            .all(|id| is_rename(id) || (usable.contains_key(id) && is_small(condition)));
+        if can_move {
+            let mut moved = condition.clone();
+            moved.replace(&mut |part| usable.get(&part.as_column()?).map(|&expr| expr.clone()));
+            taken.push(moved);
+        }
+        !can_move
+    });
+    taken
+}

@@ -1,0 +1,15 @@
+//! Sorting: in memory, through the partitioned buffer, and group by group for other operators.
+
+mod groups;
+mod lanes;
+mod memory;
+mod ranges;
+mod sequence;
+mod sorter;
+mod top;
+
+pub use groups::{GroupReader, GroupSorter, GroupSpec, Groups};
+pub use lanes::{RowOrder, SortKey};
+pub use memory::{group_rows, sorted_rows};
+pub use sequence::{NO_POSITION, Sequence, SequenceReader, SequenceWriter, Values};
+pub use sorter::{Sorter, sort};

@@ -1,0 +1,112 @@
+//! Routes rows to consecutive ranges of their sort key, whose bounds come from a sample.
+
+use std::sync::Arc;
+
+use cupful_column::{Array, Batch, BatchBuilder, Buffer, Pool, Result, Vector};
+use cupful_spill::{Partition, Router, Workspace};
+
+use crate::lanes::Lane;
+use crate::{SortKey, sorted_rows};
+
+const SAMPLES_PER_RANGE: u64 = 128;
+
+pub(crate) struct RangeRouter {
+    keys: Vec<SortKey>,
+    /// For each key, its value in the last row of every range but the last.
+    bounds: Vec<Array>,
+}
+
+impl RangeRouter {
+    /// The ranges that end at these rows of `batch`, which must be in order.
+    pub fn at_rows(pool: &Pool, keys: &[SortKey], batch: &Batch, rows: &[u32]) -> Result<Self> {
+        let bounds =
+            keys.iter().map(|key| batch.column(key.column).take(pool, rows)?.copy_to(pool));
+        Ok(Self { keys: keys.to_vec(), bounds: bounds.collect::<Result<_>>()? })
+    }
+
+    /// Up to `fan_out` ranges of about equal size. If the keys are distinct and there are two or
+    /// more rows, no range has them all.
+    pub fn sampled(
+        space: &Arc<Workspace>,
+        input: &Partition,
+        keys: &[SortKey],
+        fan_out: usize,
+    ) -> Result<Self> {
+        let (pool, columns) = (&space.pool, keys.iter().map(|key| key.column).collect::<Vec<_>>());
+        let types: Vec<_> = columns.iter().map(|&column| input.types()[column]).collect();
+        let sample_keys: Vec<_> =
+            keys.iter().enumerate().map(|(column, &key)| SortKey { column, ..key }).collect();
+        let max_bytes = 4 * space.tuning.batch_bytes;
+        let mut step = (input.rows() / (SAMPLES_PER_RANGE * fan_out as u64)).max(1) as usize;
+        let (mut sample, mut skip) = (BatchBuilder::new(pool, &types), 0);
+        input.for_each_batch(space, |batch| {
+            let rows =
+                Buffer::collect(pool, (skip..batch.rows()).step_by(step).map(|row| row as u32))?;
+            skip = skip + rows.len() * step - batch.rows();
+            sample.append(&batch.project(&columns).take(pool, &rows)?)?;
+            if sample.used_bytes() > max_bytes && sample.rows() > 2 {
+                let all = sample.finish();
+                sample.append(
+                    &all.take(pool, &Buffer::collect(pool, (0..all.rows() as u32).step_by(2))?)?,
+                )?;
+                step *= 2;
+            }
+            Ok(())
+        })?;
+        let sample = sample.finish();
+        let order = sorted_rows(
+            pool,
+            &Vector::flatten_all(pool, sample.columns())?,
+            sample.rows(),
+            &sample_keys,
+        )?;
+        let ranges = fan_out.min(order.len());
+        let ends: Vec<_> =
+            (1..ranges).map(|range| order[range * order.len() / ranges - 1]).collect();
+        Ok(Self { keys: keys.to_vec(), ..Self::at_rows(pool, &sample_keys, &sample, &ends)? })
+    }
+}
+
+impl Router for RangeRouter {
+    fn fan_out(&self) -> usize {
+        self.bounds[0].len() + 1
+    }
+
+    /// Narrows each row's candidate bounds a word at a time. Nearly all rows need only the first.
+    fn route(&self, space: &Workspace, batch: &Batch) -> Result<Buffer<u32>> {
+        let (pool, count) = (&space.pool, self.bounds[0].len());
+        let (mut firsts, mut ends) = (
+            Buffer::<u32>::zeroed(pool, batch.rows())?,
+            Buffer::filled(pool, batch.rows(), count as u32)?,
+        );
+        let mut open = Buffer::collect(pool, 0..batch.rows() as u32)?;
+        let (mut words, mut bound_words) =
+            (Buffer::scratch(pool, batch.rows())?, Buffer::scratch(pool, count)?);
+        let mut lane = Lane::default();
+        while let Some(&key) = self.keys.get(lane.key).filter(|_| !open.is_empty()) {
+            let (column, bounds) =
+                (batch.column(key.column).flatten(pool)?, self.bounds[lane.key].cells());
+            lane = lane
+                .skip_flag_unless(!(column.validity().all_valid() && bounds.validity.all_valid()));
+            let goes_on =
+                lane.load(key, &column.cells(), open.iter().map(|&row| row as usize), &mut words);
+            lane.load(key, &bounds, 0..count, &mut bound_words);
+            let mut still_open = 0;
+            for index in 0..open.len() {
+                let (row, word) = (open[index] as usize, words[index]);
+                let candidates = &bound_words[firsts[row] as usize..ends[row] as usize];
+                let below = candidates.partition_point(|&bound| bound < word);
+                firsts[row] += below as u32;
+                if candidates.get(below) == Some(&word) {
+                    ends[row] = firsts[row]
+                        + candidates[below..].partition_point(|&bound| bound == word) as u32;
+                    open[still_open] = row as u32;
+                    still_open += 1;
+                }
+            }
+            open.truncate(still_open);
+            lane = lane.next(goes_on);
+        }
+        Ok(firsts)
+    }
+}

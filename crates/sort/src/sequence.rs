@@ -1,0 +1,243 @@
+//! One column of any length, in memory or on disk, read by position.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cupful_column::{Array, Buffer, Builder, DataType, NO_ROW, Result, View, with_width};
+use cupful_spill::{Cursor, Tape, TapeWriter, Workspace};
+
+/// In a list of positions, stands for a null.
+pub const NO_POSITION: u64 = u64::MAX;
+
+#[derive(Clone)]
+pub struct Sequence {
+    space: Arc<Workspace>,
+    data_type: DataType,
+    len: u64,
+    longest: usize,
+    /// The whole column, if it is in memory.
+    array: Option<Array>,
+    /// On disk, text is stored as the offsets where values start, and the last one's end.
+    values: Tape<u8>,
+    heap: Tape<u8>,
+    /// A byte a row. Absent if no row is null.
+    valid: Option<Tape<u8>>,
+}
+
+impl Sequence {
+    pub fn in_memory(space: &Arc<Workspace>, array: Array) -> Result<Self> {
+        let flags = || {
+            Buffer::collect(
+                &space.pool,
+                (0..array.len()).map(|row| u8::from(array.validity().get(row))),
+            )
+        };
+        let valid = array
+            .bitmap()
+            .map(|_| flags())
+            .transpose()?
+            .map(|flags| Tape::in_memory(flags.freeze()));
+        let (values, heap) =
+            (Tape::in_memory(array.value_bytes().clone()), Tape::in_memory(array.heap().clone()));
+        let (data_type, len, longest) = (array.data_type(), array.len() as u64, array.longest());
+        Ok(Self {
+            space: space.clone(),
+            data_type,
+            len,
+            longest,
+            array: Some(array),
+            values,
+            heap,
+            valid,
+        })
+    }
+
+    pub fn data_type(&self) -> DataType {
+        self.data_type
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// No text is longer.
+    pub fn longest(&self) -> usize {
+        self.longest
+    }
+
+    pub fn as_array(&self) -> Option<&Array> {
+        self.array.as_ref()
+    }
+
+    /// A cursor on the values. Those of text must not be read this way, only their nulls.
+    pub fn values<T: Pod>(&self) -> Values<T> {
+        Values { values: self.values.cast().cursor(), valid: self.valid.as_ref().map(Tape::cursor) }
+    }
+
+    pub fn reader(&self) -> SequenceReader {
+        SequenceReader { sequence: self.clone(), values: self.values(), heap: self.heap.cursor() }
+    }
+}
+
+pub struct Values<T> {
+    values: Cursor<T>,
+    valid: Option<Cursor<u8>>,
+}
+
+impl<T: Pod> Values<T> {
+    pub fn has_nulls(&self) -> bool {
+        self.valid.is_some()
+    }
+
+    #[inline(always)]
+    pub fn is_valid(&mut self, position: u64) -> Result<bool> {
+        self.valid.as_mut().map_or(Ok(true), |valid| Ok(valid.get(position)? != 0))
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, position: u64) -> Result<Option<T>> {
+        Ok(if self.is_valid(position)? { Some(self.values.get(position)?) } else { None })
+    }
+
+    pub fn count_valid(&mut self, positions: Range<u64>) -> Result<u64> {
+        let Some(valid) = &mut self.valid else { return Ok(positions.end - positions.start) };
+        positions.map(|position| valid.get(position).map(u64::from)).sum()
+    }
+}
+
+pub struct SequenceReader {
+    sequence: Sequence,
+    values: Values<u8>,
+    heap: Cursor<u8>,
+}
+
+impl SequenceReader {
+    fn read<T: Pod>(&mut self, byte_offset: u64) -> Result<T> {
+        let mut value = T::zeroed();
+        self.values.values.read(byte_offset, bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    /// How many of these positions can be taken within `max_bytes` of new text: at least one.
+    pub fn count_within(&mut self, positions: &[u64], max_bytes: usize) -> Result<usize> {
+        if self.sequence.array.is_some() || positions.len() * self.sequence.longest <= max_bytes {
+            return Ok(positions.len());
+        }
+        let mut bytes = 0;
+        for (index, &position) in
+            positions.iter().enumerate().filter(|&(_, &position)| position != NO_POSITION)
+        {
+            let [start, end] = self.read::<[u64; 2]>(position * 8)?;
+            bytes += (end - start) as usize;
+            if bytes > max_bytes {
+                return Ok(index.max(1));
+            }
+        }
+        Ok(positions.len())
+    }
+
+    /// The values at these positions, with a null for each [`NO_POSITION`].
+    pub fn take(&mut self, positions: &[u64]) -> Result<Array> {
+        let (pool, data_type) = (self.sequence.space.pool.clone(), self.sequence.data_type);
+        if let Some(array) = &self.sequence.array {
+            const { assert!(NO_POSITION as u32 == NO_ROW) };
+            return array.take_or_null(
+                &pool,
+                &Buffer::collect(&pool, positions.iter().map(|&position| position as u32))?,
+            );
+        }
+        let mut out = Builder::new(&pool, data_type);
+        out.reserve(positions.len(), 0)?;
+        for &position in positions {
+            if position == NO_POSITION || !self.values.is_valid(position)? {
+                out.push_null()?;
+            } else if data_type.is_view() {
+                let ([start, end], mut outcome) = (self.read::<[u64; 2]>(position * 8)?, Ok(()));
+                out.push_with((end - start) as usize, |bytes| {
+                    outcome = self.heap.read(start, bytes)
+                })?;
+                outcome?;
+            } else {
+                with_width!(data_type, T => out.push(self.read::<T>(position * size_of::<T>() as u64)?)?);
+            }
+        }
+        Ok(out.finish())
+    }
+
+    /// The next values from `positions`, as many as make a batch, which are removed from the range.
+    pub fn next_array(&mut self, positions: &mut Range<u64>) -> Result<Option<Array>> {
+        let space = self.sequence.space.clone();
+        let count = (positions.end - positions.start).min(space.tuning.batch_rows as u64) as usize;
+        let wanted =
+            Buffer::collect(&space.pool, (0..count).map(|index| positions.start + index as u64))?;
+        let count = self.count_within(&wanted, space.tuning.batch_bytes)?;
+        positions.start += count as u64;
+        (count > 0).then(|| self.take(&wanted[..count])).transpose()
+    }
+}
+
+pub struct SequenceWriter {
+    space: Arc<Workspace>,
+    data_type: DataType,
+    values: TapeWriter<u8>,
+    heap: TapeWriter<u8>,
+    valid: TapeWriter<u8>,
+    has_nulls: bool,
+    longest: usize,
+}
+
+impl SequenceWriter {
+    pub fn new(space: &Arc<Workspace>, data_type: DataType) -> Result<Self> {
+        let [mut values, heap, valid] = [(); 3].map(|()| TapeWriter::new(space, 0));
+        if data_type.is_view() {
+            values.extend(&[0; 8])?;
+        }
+        Ok(Self {
+            space: space.clone(),
+            data_type,
+            values,
+            heap,
+            valid,
+            has_nulls: false,
+            longest: 0,
+        })
+    }
+
+    pub fn append(&mut self, array: &Array) -> Result<()> {
+        let validity = array.validity();
+        self.has_nulls |= !validity.all_valid();
+        self.valid.extend(&Buffer::collect(
+            &self.space.pool,
+            (0..array.len()).map(|row| u8::from(validity.get(row))),
+        )?)?;
+        if !self.data_type.is_view() {
+            return self.values.extend(array.value_bytes());
+        }
+        for view in array.values::<View>() {
+            self.longest = self.longest.max(view.len());
+            self.heap.extend(view.bytes(array.heap()))?;
+            self.values.extend(&self.heap.len().to_ne_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Sequence> {
+        let Self { space, data_type, values, heap, valid, has_nulls, longest } = self;
+        let (len, valid) = (valid.len(), has_nulls.then(|| valid.finish()).transpose()?);
+        Ok(Sequence {
+            space,
+            data_type,
+            len,
+            longest,
+            array: None,
+            values: values.finish()?,
+            heap: heap.finish()?,
+            valid,
+        })
+    }
+}

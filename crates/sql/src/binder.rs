@@ -1,0 +1,198 @@
+//! Binds whole queries: `WITH`, set operations, `VALUES` and `LIMIT`.
+
+use std::cell::RefCell;
+
+use cupful_column::{DataType, Error, Result};
+use cupful_plan::{Ids, Named, Node, Plan, Relation, Source};
+use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
+
+use crate::exprs::Scope;
+use crate::{Options, Query, refuse};
+
+/// What names and paths in a query refer to.
+pub trait Catalog {
+    fn table(&self, name: &str) -> Result<Table>;
+
+    /// `format` is `None` if the paths' extension should decide it.
+    fn open(&self, paths: &[String], format: Option<&str>, options: Options) -> Result<Source>;
+}
+
+pub enum Table {
+    Source(Source),
+    /// A query, and names for its first columns.
+    View(Query, Vec<String>),
+}
+
+pub(crate) struct Binder<'a> {
+    pub catalog: &'a dyn Catalog,
+    pub ids: Ids,
+    /// The `WITH` queries in scope, innermost last: name, id and definition.
+    pub shared: RefCell<Vec<(String, usize, Relation)>>,
+    /// The views being bound, to notice one that uses itself.
+    pub open_views: RefCell<Vec<String>>,
+}
+
+pub(crate) fn alias_parts(alias: &ast::TableAlias) -> Result<(&str, Vec<String>)> {
+    let ast::TableAlias { explicit: _, name, columns, at } = alias;
+    refuse([
+        (at.is_some(), "AT in an alias"),
+        (columns.iter().any(|column| column.data_type.is_some()), "a type in an alias"),
+    ])?;
+    Ok((&name.value, columns.iter().map(|column| column.name.value.clone()).collect()))
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(catalog: &'a dyn Catalog) -> Self {
+        Self {
+            catalog,
+            ids: Ids::default(),
+            shared: RefCell::default(),
+            open_views: RefCell::default(),
+        }
+    }
+
+    /// `outer` has the columns of the queries that this one is inside.
+    pub fn query(&self, query: &ast::Query, outer: &[&[Named]]) -> Result<Relation> {
+        let ast::Query {
+            with,
+            body,
+            order_by,
+            limit_clause,
+            fetch,
+            locks,
+            for_clause,
+            settings,
+            format_clause,
+            pipe_operators,
+        } = query;
+        refuse([
+            (with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
+            (!locks.is_empty() || for_clause.is_some(), "a FOR clause"),
+            (settings.is_some() || format_clause.is_some(), "SETTINGS or FORMAT"),
+            (!pipe_operators.is_empty(), "a pipe operator"),
+        ])?;
+        let known = self.shared.borrow().len();
+        for ast::Cte { alias, query, from, materialized: _, closing_paren_token: _ } in
+            with.iter().flat_map(|with| &with.cte_tables)
+        {
+            refuse([(from.is_some(), "FROM after a WITH query")])?;
+            let (name, columns) = alias_parts(alias)?;
+            let definition = self.query(query, outer)?.alias(name, &columns)?;
+            self.shared.borrow_mut().push((name.into(), self.ids.next(), definition));
+        }
+        let ordered = match &**body {
+            SetExpr::Select(select) => self.select(select, order_by.as_ref(), outer)?,
+            other => self.order(self.set_expr(other, outer)?, order_by.as_ref())?,
+        };
+        let limited = self.limit(ordered, limit_clause.as_ref(), fetch.as_ref())?;
+        let definitions = self.shared.borrow_mut().split_off(known).into_iter().rev();
+        Ok(limited.map_plan(|plan| {
+            definitions.fold(plan, |plan, (_, id, definition)| {
+                Plan::new(Node::With { id }, [definition.plan, plan])
+            })
+        }))
+    }
+
+    fn set_expr(&self, body: &SetExpr, outer: &[&[Named]]) -> Result<Relation> {
+        match body {
+            SetExpr::Select(select) => self.select(select, None, outer),
+            SetExpr::Query(query) => self.query(query, outer),
+            SetExpr::Values(values) => {
+                let mut scope = Scope::new(self, &[], &[]);
+                let rows = values
+                    .rows
+                    .iter()
+                    .map(|row| row.content.iter().map(|expr| scope.bind(expr)).collect());
+                Relation::values(&self.ids, rows.collect::<Result<_>>()?)
+            }
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let all = *set_quantifier == SetQuantifier::All;
+                refuse([(
+                    !all && !matches!(
+                        set_quantifier,
+                        SetQuantifier::Distinct | SetQuantifier::None
+                    ),
+                    "a set operation BY NAME",
+                )])?;
+                if *op != SetOperator::Union {
+                    refuse([(all, &format!("{op} ALL"))])?;
+                    return self.set_expr(left, outer)?.intersect(
+                        &self.ids,
+                        self.set_expr(right, outer)?,
+                        *op != SetOperator::Intersect,
+                    );
+                }
+                let (mut parts, mut first) = (vec![&**right], &**left);
+                while let SetExpr::SetOperation {
+                    left,
+                    op: SetOperator::Union,
+                    set_quantifier: inner,
+                    right,
+                } = first
+                    && inner == set_quantifier
+                {
+                    parts.push(right);
+                    first = left;
+                }
+                let parts = [first]
+                    .into_iter()
+                    .chain(parts.into_iter().rev())
+                    .map(|part| self.set_expr(part, outer));
+                let union = Relation::union_all(&self.ids, parts.collect::<Result<_>>()?)?;
+                Ok(if all { union } else { union.distinct(&self.ids) })
+            }
+            SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
+                Err(Error::unsupported("changing data"))
+            }
+            SetExpr::Table(_) => Err(Error::unsupported("a TABLE query")),
+        }
+    }
+
+    /// The value of an expression that must be a whole number or null.
+    pub fn whole_number(&self, expr: &ast::Expr) -> Result<Option<i64>> {
+        Ok(Scope::new(self, &[], &[])
+            .bind(expr)?
+            .cast(DataType::Int64)?
+            .constant_value()?
+            .stored()
+            .map(|number| number as i64))
+    }
+
+    fn limit(
+        &self,
+        input: Relation,
+        clause: Option<&ast::LimitClause>,
+        fetch: Option<&ast::Fetch>,
+    ) -> Result<Relation> {
+        let count = |expr: Option<&ast::Expr>| {
+            let number = expr.map(|expr| self.whole_number(expr)).transpose()?.flatten();
+            number
+                .map(u64::try_from)
+                .transpose()
+                .map_err(|_| Error::query("LIMIT and OFFSET cannot be negative"))
+        };
+        let (mut limit, offset) = match clause {
+            None => (None, None),
+            Some(ast::LimitClause::LimitOffset { limit, offset, limit_by }) => {
+                refuse([(!limit_by.is_empty(), "LIMIT BY")])?;
+                (count(limit.as_ref())?, count(offset.as_ref().map(|offset| &offset.value))?)
+            }
+            Some(ast::LimitClause::OffsetCommaLimit { offset, limit }) => {
+                (count(Some(limit))?, count(Some(offset))?)
+            }
+        };
+        if let Some(ast::Fetch { with_ties, percent, quantity }) = fetch {
+            refuse([
+                (*with_ties, "FETCH WITH TIES"),
+                (*percent, "FETCH PERCENT"),
+                (limit.is_some(), "both LIMIT and FETCH"),
+            ])?;
+            limit = count(quantity.as_ref())?.or(Some(1));
+        }
+        Ok(if limit.or(offset).is_none() {
+            input
+        } else {
+            input.map_plan(|plan| plan.then(Node::Limit { limit, offset: offset.unwrap_or(0) }))
+        })
+    }
+}

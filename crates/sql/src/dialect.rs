@@ -1,0 +1,53 @@
+//! DuckDB's syntax, with backtick names too.
+
+use std::any::TypeId;
+
+use sqlparser::dialect::{Dialect, DuckDbDialect};
+
+#[derive(Debug)]
+pub(crate) struct Cupful;
+
+macro_rules! supports {
+    ($($feature:ident),* $(,)?) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for Cupful {
+    fn dialect(&self) -> TypeId {
+        DuckDbDialect.dialect()
+    }
+
+    fn is_identifier_start(&self, character: char) -> bool {
+        DuckDbDialect.is_identifier_start(character)
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        DuckDbDialect.is_identifier_part(character)
+    }
+
+    supports!(
+        allow_extract_single_quotes,
+        allow_extract_custom,
+        supports_comma_separated_trim,
+        supports_comparison_in_between_low_bound,
+        supports_cte_materialization,
+        supports_dictionary_syntax,
+        supports_filter_during_aggregation,
+        supports_from_first_select,
+        supports_group_by_expr,
+        supports_named_fn_args_with_assignment_operator,
+        supports_named_fn_args_with_eq_operator,
+        supports_nested_comments,
+        supports_notnull_operator,
+        supports_numeric_literal_underscores,
+        supports_order_by_all,
+        supports_select_wildcard_except,
+        supports_select_wildcard_exclude,
+        supports_select_wildcard_replace,
+        supports_trailing_commas,
+        supports_window_function_null_treatment_arg,
+    );
+}

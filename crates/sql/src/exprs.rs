@@ -1,0 +1,263 @@
+//! Binds scalar expressions.
+
+use cupful_column::{DataType, Error, Result, Value, parse};
+use cupful_expr::Expr;
+use cupful_plan::{Named, Selection};
+use sqlparser::ast::{self, BinaryOperator, Expr as Sql, UnaryOperator};
+
+use crate::binder::Binder;
+use crate::{literals, parse_type, refuse};
+
+/// What the expressions of one `SELECT` can refer to, and what they have called for so far.
+pub(crate) struct Scope<'a> {
+    pub binder: &'a Binder<'a>,
+    pub names: &'a [Named],
+    /// Innermost first.
+    pub outer: &'a [&'a [Named]],
+    pub windows: &'a [ast::NamedWindowDefinition],
+    /// The selected items so far, which later expressions may use by name.
+    pub items: Vec<(String, Expr)>,
+    /// Whether an item's name hides a column's, as it does in `HAVING` outside an aggregate.
+    pub prefers_items: bool,
+    pub selection: Selection,
+}
+
+pub(crate) fn not_if(negated: bool, expr: Expr) -> Result<Expr> {
+    if negated { Expr::call("not", [expr]) } else { Ok(expr) }
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(binder: &'a Binder<'a>, names: &'a [Named], outer: &'a [&'a [Named]]) -> Self {
+        Self {
+            binder,
+            names,
+            outer,
+            windows: &[],
+            items: Vec::new(),
+            prefers_items: false,
+            selection: Selection::default(),
+        }
+    }
+
+    pub fn item_named(&self, name: &str) -> Option<Expr> {
+        self.items
+            .iter()
+            .rfind(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, expr)| expr.clone())
+    }
+
+    fn column(&self, table: Option<&str>, name: &str) -> Result<Expr> {
+        let item = || self.item_named(name).filter(|_| table.is_none());
+        if let Some(item) =
+            item().filter(|item| self.prefers_items && self.selection.has_aggregate(item))
+        {
+            return Ok(item);
+        }
+        let find =
+            |names: &[Named]| Ok(Named::find(names, table, name)?.map(|named| named.column.expr()));
+        let outer = self.outer.iter().map(|names| find(names));
+        let found =
+            [find(self.names), Ok(item())].into_iter().chain(outer).find_map(Result::transpose);
+        found.unwrap_or_else(|| {
+            Named::resolve(self.names, table, name).map(|named| named.column.expr())
+        })
+    }
+
+    pub fn bind_all<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Sql>) -> Result<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.bind(expr)).collect()
+    }
+
+    fn call<'e>(&mut self, name: &str, args: impl IntoIterator<Item = &'e Sql>) -> Result<Expr> {
+        Expr::call(name, self.bind_all(args)?)
+    }
+
+    /// A chain of operators is walked in a loop, since it may be long.
+    pub fn bind(&mut self, mut expr: &Sql) -> Result<Expr> {
+        let mut chain = Vec::new();
+        while let Sql::BinaryOp { left, op, right } = expr {
+            chain.push((op, right));
+            expr = left;
+        }
+        chain
+            .into_iter()
+            .rev()
+            .try_fold(self.operand(expr)?, |left, (op, right)| binary(op, left, self.bind(right)?))
+    }
+
+    fn operand(&mut self, expr: &Sql) -> Result<Expr> {
+        match expr {
+            Sql::Identifier(name) => self.column(None, &name.value),
+            Sql::CompoundIdentifier(parts) if parts.len() == 2 => {
+                self.column(Some(&parts[0].value), &parts[1].value)
+            }
+            Sql::Nested(inner) => self.bind(inner),
+            Sql::Value(value) => literals::value(&value.value).map(Expr::literal),
+            Sql::Function(function) => self.function(function),
+            Sql::Cast { kind, expr, data_type, format: None } => self.bind(expr)?.convert(
+                parse_type(&data_type.to_string())?,
+                matches!(kind, ast::CastKind::TryCast | ast::CastKind::SafeCast),
+            ),
+            Sql::UnaryOp { op, expr: inner } => match (op, &**inner) {
+                (
+                    UnaryOperator::Minus,
+                    Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }),
+                ) => literals::number(&format!("-{}", text.replace('_', ""))).map(Expr::literal),
+                (UnaryOperator::Minus, _) => self.call("negate", [&**inner]),
+                (UnaryOperator::Plus, _) => self.bind(inner),
+                (UnaryOperator::Not, _) => self.call("not", [&**inner]),
+                _ => Err(Error::unsupported(format_args!("the operator {op}"))),
+            },
+            Sql::Case { operand, conditions, else_result, case_token: _, end_token: _ } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Sql::Subquery(query) => self.scalar_subquery(query),
+            Sql::Exists { subquery, negated } => not_if(*negated, self.exists(subquery)?),
+            _ => self.predicate(expr),
+        }
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&Sql>,
+        conditions: &[ast::CaseWhen],
+        otherwise: Option<&Sql>,
+    ) -> Result<Expr> {
+        let (operand, mut branches) = (self.bind_all(operand)?.pop(), Vec::new());
+        for ast::CaseWhen { condition, result } in conditions {
+            let condition = self.bind(condition)?;
+            branches.push((
+                operand.iter().try_fold(condition, |value, operand| {
+                    Expr::call("=", [operand.clone(), value])
+                })?,
+                self.bind(result)?,
+            ));
+        }
+        Expr::case(branches, self.bind_all(otherwise)?.pop().unwrap_or(Expr::null(DataType::Null)))
+    }
+
+    fn predicate(&mut self, expr: &Sql) -> Result<Expr> {
+        let mut is = |inner: &Sql, truth: bool| {
+            Expr::call("<=>", [self.bind(inner)?.condition()?, Expr::literal(truth)])
+        };
+        match expr {
+            Sql::IsTrue(inner) => is(inner, true),
+            Sql::IsFalse(inner) => is(inner, false),
+            Sql::IsNotTrue(inner) => not_if(true, is(inner, true)?),
+            Sql::IsNotFalse(inner) => not_if(true, is(inner, false)?),
+            Sql::IsNull(inner) | Sql::IsUnknown(inner) => self.call("is_null", [&**inner]),
+            Sql::IsNotNull(inner) | Sql::IsNotUnknown(inner) => {
+                self.call("is_not_null", [&**inner])
+            }
+            Sql::IsNotDistinctFrom(left, right) => self.call("<=>", [&**left, right]),
+            Sql::IsDistinctFrom(left, right) => not_if(true, self.call("<=>", [&**left, right])?),
+            Sql::In { expr, target: ast::InTarget::List(list), negated, global: false } => {
+                not_if(*negated, self.call("in", [&**expr].into_iter().chain(list))?)
+            }
+            Sql::In { expr, target: ast::InTarget::Subquery(query), negated, global: false } => {
+                not_if(*negated, self.in_subquery(expr, query)?)
+            }
+            Sql::Between { expr, negated, low, high } => {
+                let (value, low, high) = (self.bind(expr)?, self.bind(low)?, self.bind(high)?);
+                not_if(
+                    *negated,
+                    Expr::and([
+                        Expr::call(">=", [value.clone(), low])?,
+                        Expr::call("<=", [value, high])?,
+                    ])?,
+                )
+            }
+            Sql::Like { negated, any: false, expr: text, pattern, escape_char }
+            | Sql::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let name = if matches!(expr, Sql::Like { .. }) { "like" } else { "ilike" };
+                not_if(
+                    *negated,
+                    self.call(name, [&**text, pattern].into_iter().chain(escape_char.as_deref()))?,
+                )
+            }
+            _ => self.special_form(expr),
+        }
+    }
+
+    /// Functions that have a syntax of their own.
+    fn special_form(&mut self, expr: &Sql) -> Result<Expr> {
+        use ast::{CeilFloorKind::DateTimeField, DateTimeField::NoDateTime};
+        match expr {
+            Sql::TypedString(ast::TypedString { data_type, value, uses_odbc_syntax: _ }) => {
+                let typed = Expr::literal(literals::value(&value.value)?)
+                    .cast(parse_type(&data_type.to_string())?)?;
+                typed.constant_value().map(|_| typed)
+            }
+            Sql::Interval(interval) => self.interval(interval),
+            Sql::Extract { field, syntax: _, expr } => Expr::call(
+                "date_part",
+                [Expr::literal(field.to_string().trim_matches('\'')), self.bind(expr)?],
+            ),
+            Sql::Ceil { expr, field: DateTimeField(NoDateTime) } => self.call("ceil", [&**expr]),
+            Sql::Floor { expr, field: DateTimeField(NoDateTime) } => self.call("floor", [&**expr]),
+            Sql::Position { expr, r#in } => self.call("strpos", [&**r#in, expr]),
+            Sql::Substring { expr, substring_from, substring_for, special: _, shorthand: _ } => {
+                let (text, start) = (
+                    self.bind(expr)?,
+                    self.bind_all(substring_from.as_deref())?.pop().unwrap_or(Expr::literal(1)),
+                );
+                Expr::call(
+                    "substring",
+                    [vec![text, start], self.bind_all(substring_for.as_deref())?].concat(),
+                )
+            }
+            Sql::Trim { expr, trim_where, trim_what, trim_characters } => {
+                let name = match trim_where {
+                    Some(ast::TrimWhereField::Leading) => "ltrim",
+                    Some(ast::TrimWhereField::Trailing) => "rtrim",
+                    Some(ast::TrimWhereField::Both) | None => "trim",
+                };
+                self.call(
+                    name,
+                    [&**expr]
+                        .into_iter()
+                        .chain(trim_what.as_deref())
+                        .chain(trim_characters.iter().flatten()),
+                )
+            }
+            _ => Err(Error::unsupported(format_args!("the expression {expr}"))),
+        }
+    }
+
+    fn interval(&mut self, interval: &ast::Interval) -> Result<Expr> {
+        let ast::Interval {
+            value,
+            leading_field,
+            leading_precision: _,
+            last_field,
+            fractional_seconds_precision,
+        } = interval;
+        refuse([(
+            last_field.is_some() || fractional_seconds_precision.is_some(),
+            "an interval with a range of fields",
+        )])?;
+        let amount = self.bind(value)?;
+        let Some(field) = leading_field else { return amount.cast(DataType::Interval) };
+        let unit = parse::interval_unit(&field.to_string())
+            .ok_or_else(|| Error::unsupported(format_args!("the unit {field}")))?;
+        let amount = if let Some(Value::Text(text)) = amount.as_literal() {
+            Expr::literal(literals::number(text.trim())?)
+        } else {
+            amount
+        };
+        Expr::call("*", [Expr::literal(unit), amount]).map(Expr::folded)
+    }
+}
+
+fn binary(op: &BinaryOperator, left: Expr, right: Expr) -> Result<Expr> {
+    use BinaryOperator::*;
+    match op {
+        And => Expr::and([left, right]),
+        Or => Expr::or([left, right]),
+        PGExp | BitwiseXor => Expr::call("pow", [left, right]),
+        Plus | Minus | Multiply | Divide | DuckIntegerDivide | Modulo | StringConcat
+        | BitwiseAnd | BitwiseOr | Gt | Lt | GtEq | LtEq | Eq | NotEq | Spaceship => {
+            Expr::call(&op.to_string(), [left, right])
+        }
+        _ => Err(Error::unsupported(format_args!("the operator {op}"))),
+    }
+}

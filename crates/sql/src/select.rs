@@ -1,0 +1,364 @@
+//! Binds one `SELECT`, in the order that SQL evaluates its clauses.
+
+use cupful_column::{Error, Result, Value};
+use cupful_expr::Expr;
+use cupful_plan::{CallOptions, Named, Node, Order, Relation, WindowCall, WindowKey};
+use cupful_window::Frame;
+use sqlparser::ast::{self, GroupByExpr, SelectItem};
+
+use crate::binder::Binder;
+use crate::exprs::Scope;
+use crate::refuse;
+use crate::statement::simple_name;
+
+impl Binder<'_> {
+    pub fn select(
+        &self,
+        select: &ast::Select,
+        order_by: Option<&ast::OrderBy>,
+        outer: &[&[Named]],
+    ) -> Result<Relation> {
+        let ast::Select {
+            select_token: _,
+            optimizer_hints: _,
+            distinct,
+            select_modifiers,
+            top,
+            top_before_distinct: _,
+            projection,
+            exclude,
+            into,
+            from,
+            lateral_views,
+            prewhere,
+            selection,
+            connect_by,
+            group_by,
+            cluster_by,
+            distribute_by,
+            sort_by,
+            having,
+            named_window,
+            qualify,
+            window_before_qualify: _,
+            value_table_mode,
+            flavor,
+        } = select;
+        refuse([
+            (top.is_some(), "TOP"),
+            (into.is_some(), "SELECT INTO"),
+            (
+                select_modifiers.is_some() || exclude.is_some() || value_table_mode.is_some(),
+                "this modifier of SELECT",
+            ),
+            (!lateral_views.is_empty(), "LATERAL VIEW"),
+            (prewhere.is_some(), "PREWHERE"),
+            (!connect_by.is_empty(), "CONNECT BY"),
+            (
+                !cluster_by.is_empty() || !distribute_by.is_empty() || !sort_by.is_empty(),
+                "CLUSTER BY, DISTRIBUTE BY or SORT BY",
+            ),
+        ])?;
+        let Relation { mut plan, names } = self.from(from, outer)?;
+        let mut scope = Scope { windows: named_window, ..Scope::new(self, &names, outer) };
+        if *flavor == ast::SelectFlavor::FromFirstNoSelect {
+            scope.expand(None, &ast::WildcardAdditionalOptions::default())?;
+        }
+        projection.iter().try_for_each(|item| scope.item(item))?;
+        if let Some(condition) = scope.condition(selection)? {
+            scope.selection.require_scalar(&condition, "WHERE")?;
+            plan = scope
+                .selection
+                .attach(plan, Some(&condition.columns()))
+                .filter(condition.into_conjuncts());
+        }
+        let keys = scope.group_keys(group_by)?;
+        scope.prefers_items = keys.is_some() || scope.selection.is_aggregating();
+        let mut having = scope.condition(having)?;
+        scope.prefers_items = false;
+        let (mut qualify, mut order) = (scope.condition(qualify)?, scope.order_by(order_by)?);
+        if let Some(ast::Distinct::On(exprs)) = distinct {
+            let key = WindowKey {
+                partition: exprs
+                    .iter()
+                    .map(|expr| scope.item_or_expr(expr))
+                    .collect::<Result<_>>()?,
+                order: order.clone(),
+            };
+            refuse([(qualify.is_some(), "DISTINCT ON with QUALIFY")])?;
+            let number = scope.selection.add_window(
+                &self.ids,
+                key,
+                WindowCall::bind(
+                    "row_number",
+                    Vec::new(),
+                    CallOptions::default(),
+                    Frame::default(),
+                )?,
+            )?;
+            qualify = Some(Expr::call("=", [number, Expr::literal(1)])?);
+        }
+        let Scope { mut selection, mut items, .. } = scope;
+        if having.as_ref().is_some_and(|having| selection.has_window(having)) {
+            return Err(
+                Error::query("HAVING cannot contain a window function").with_help("use QUALIFY")
+            );
+        }
+        if keys.is_some() || having.is_some() || selection.is_aggregating() {
+            let later = items
+                .iter_mut()
+                .map(|(_, expr)| expr)
+                .chain(&mut having)
+                .chain(&mut qualify)
+                .chain(order.iter_mut().map(|order| &mut order.expr));
+            plan = selection.group(
+                &self.ids,
+                plan,
+                &names,
+                keys.unwrap_or_default(),
+                later.collect(),
+            )?;
+        }
+        let conjuncts =
+            |condition: Option<Expr>| condition.map(Expr::into_conjuncts).unwrap_or_default();
+        plan = selection.attach(plan, None).filter(conjuncts(having));
+        plan = selection.compute_windows(plan).filter(conjuncts(qualify));
+        self.project(plan, items, order, *distinct == Some(ast::Distinct::Distinct))
+    }
+
+    /// Sort keys that are not selected ride along as extra columns, without names.
+    fn project(
+        &self,
+        plan: cupful_plan::Plan,
+        mut items: Vec<(String, Expr)>,
+        mut order: Vec<Order>,
+        distinct: bool,
+    ) -> Result<Relation> {
+        let (selected, mut places) = (items.len(), Vec::new());
+        for Order { expr, .. } in &order {
+            places.push(items.iter().position(|(_, item)| item == expr).unwrap_or(items.len()));
+            items.extend(
+                (places.last() == Some(&items.len())).then(|| (String::new(), expr.clone())),
+            );
+        }
+        let is_selected = |part: &Expr| items[..selected].iter().any(|(_, item)| item == part);
+        if distinct
+            && !items[selected..].iter().all(|(_, expr)| depends_only_on(expr, &is_selected))
+        {
+            return Err(Error::query(
+                "with SELECT DISTINCT, ORDER BY can only use what is selected",
+            ));
+        }
+        let mut relation = Relation::project(&self.ids, plan, items);
+        relation = if distinct { relation.distinct(&self.ids) } else { relation };
+        order
+            .iter_mut()
+            .zip(places)
+            .for_each(|(order, place)| order.expr = relation.names[place].column.expr());
+        relation.names.truncate(selected);
+        Ok(if order.is_empty() {
+            relation
+        } else {
+            relation.map_plan(|plan| plan.then(Node::Sort { order, limit: None }))
+        })
+    }
+
+    /// `ORDER BY` on the result of a set operation.
+    pub fn order(&self, input: Relation, order_by: Option<&ast::OrderBy>) -> Result<Relation> {
+        if order_by.is_none() {
+            return Ok(input);
+        }
+        let mut scope = Scope::new(self, &input.names, &[]);
+        scope.expand(None, &ast::WildcardAdditionalOptions::default())?;
+        let order = scope.order_by(order_by)?;
+        order
+            .iter()
+            .try_for_each(|order| scope.selection.require_scalar(&order.expr, "this ORDER BY"))?;
+        self.project(scope.selection.attach(input.plan, None), scope.items, order, false)
+    }
+}
+
+fn depends_only_on(expr: &Expr, is_known: &dyn Fn(&Expr) -> bool) -> bool {
+    is_known(expr)
+        || (expr.as_column().is_none()
+            && !expr.is_volatile()
+            && expr.args.iter().all(|arg| depends_only_on(arg, is_known)))
+}
+
+impl Scope<'_> {
+    fn condition(&mut self, condition: &Option<ast::Expr>) -> Result<Option<Expr>> {
+        condition.as_ref().map(|condition| self.bind(condition)?.condition()).transpose()
+    }
+
+    fn item(&mut self, item: &SelectItem) -> Result<()> {
+        let (expr, name) = match item {
+            SelectItem::UnnamedExpr(expr) => (expr, None),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
+            SelectItem::Wildcard(options) => return self.expand(None, options),
+            SelectItem::QualifiedWildcard(
+                ast::SelectItemQualifiedWildcardKind::ObjectName(table),
+                options,
+            ) => {
+                return self.expand(Some(&simple_name(table)?.value), options);
+            }
+            SelectItem::QualifiedWildcard(..) | SelectItem::ExprWithAliases { .. } => {
+                return Err(Error::unsupported(format_args!("the item {item}")));
+            }
+        };
+        let bound = self.bind(expr)?;
+        let name = name.unwrap_or_else(|| {
+            match (expr, self.names.iter().find(|named| Some(named.column.id) == bound.as_column()))
+            {
+                (
+                    ast::Expr::Identifier(_)
+                    | ast::Expr::CompoundIdentifier(_)
+                    | ast::Expr::Nested(_),
+                    Some(named),
+                ) => named.name.clone(),
+                (ast::Expr::BinaryOp { .. }, _) => format!("({expr})"),
+                _ => Some(expr.to_string())
+                    .filter(|text| !text.eq_ignore_ascii_case("count(*)"))
+                    .unwrap_or("count_star()".into()),
+            }
+        });
+        self.items.push((name, bound));
+        Ok(())
+    }
+
+    fn expand(
+        &mut self,
+        table: Option<&str>,
+        options: &ast::WildcardAdditionalOptions,
+    ) -> Result<()> {
+        let ast::WildcardAdditionalOptions {
+            wildcard_token: _,
+            opt_ilike,
+            opt_exclude,
+            opt_except,
+            opt_replace,
+            opt_rename,
+            opt_alias,
+        } = options;
+        refuse([(
+            opt_ilike.is_some() || opt_rename.is_some() || opt_alias.is_some(),
+            "ILIKE, RENAME or an alias after *",
+        )])?;
+        let mut excluded: Vec<_> = opt_except
+            .iter()
+            .flat_map(|except| {
+                [&except.first_element].into_iter().chain(&except.additional_elements)
+            })
+            .collect();
+        match opt_exclude {
+            Some(ast::ExcludeSelectItem::Single(name)) => excluded.push(simple_name(name)?),
+            Some(ast::ExcludeSelectItem::Multiple(names)) => {
+                excluded.extend(names.iter().map(simple_name).collect::<Result<Vec<_>>>()?)
+            }
+            None => {}
+        }
+        let replaced: Vec<_> = opt_replace.iter().flat_map(|replace| &replace.items).collect();
+        let names: Vec<_> = self.names.iter().filter(|named| named.is_in(table)).collect();
+        for ident in excluded.iter().copied().chain(replaced.iter().map(|item| &item.column_name)) {
+            if !names.iter().any(|named| named.is_called(&ident.value)) {
+                Named::resolve(self.names, table, &ident.value)?;
+            }
+        }
+        let before = self.items.len();
+        for named in names
+            .into_iter()
+            .filter(|named| !excluded.iter().any(|ident| named.is_called(&ident.value)))
+        {
+            let replacement = replaced.iter().find(|item| named.is_called(&item.column_name.value));
+            let expr = replacement.map_or(Ok(named.column.expr()), |item| self.bind(&item.expr))?;
+            self.items.push((named.name.clone(), expr));
+        }
+        if self.items.len() == before {
+            Err(Error::query(format!(
+                "{}* selects no columns",
+                table.map_or(String::new(), |table| format!("{table}."))
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The selected item that a bare number counts to, if `expr` is one.
+    fn ordinal(&self, expr: &ast::Expr) -> Result<Option<Expr>> {
+        let ast::Expr::Value(value) = expr else { return Ok(None) };
+        let Value::Integer(number) = crate::literals::value(&value.value)? else { return Ok(None) };
+        let item = usize::try_from(number - 1).ok().and_then(|index| self.items.get(index));
+        item.map(|(_, item)| Some(item.clone())).ok_or_else(|| {
+            Error::query(format!(
+                "position {number} is not among the {} selected columns",
+                self.items.len()
+            ))
+        })
+    }
+
+    /// For `ORDER BY`, where a bare name is first of all a selected item's.
+    fn item_or_expr(&mut self, expr: &ast::Expr) -> Result<Expr> {
+        let named = if let ast::Expr::Identifier(ident) = expr {
+            self.item_named(&ident.value)
+        } else {
+            None
+        };
+        named.or(self.ordinal(expr)?).map_or_else(|| self.bind(expr), Ok)
+    }
+
+    fn group_keys(&mut self, group_by: &GroupByExpr) -> Result<Option<Vec<Expr>>> {
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = group_by;
+        refuse([(!modifiers.is_empty(), "ROLLUP, CUBE or GROUPING SETS")])?;
+        let keys: Vec<_> = match group_by {
+            GroupByExpr::Expressions(exprs, _) if exprs.is_empty() => return Ok(None),
+            GroupByExpr::Expressions(exprs, _) => exprs
+                .iter()
+                .map(|expr| self.ordinal(expr)?.map_or_else(|| self.bind(expr), Ok))
+                .collect::<Result<_>>()?,
+            GroupByExpr::All(_) => {
+                let is_key = |expr: &&Expr| {
+                    !self.selection.has_aggregate(expr)
+                        && !self.selection.has_window(expr)
+                        && !expr.is_constant()
+                };
+                self.items.iter().map(|(_, expr)| expr).filter(is_key).cloned().collect()
+            }
+        };
+        keys.iter().try_for_each(|key| self.selection.require_scalar(key, "GROUP BY"))?;
+        Ok(Some(keys))
+    }
+
+    fn order_by(&mut self, order_by: Option<&ast::OrderBy>) -> Result<Vec<Order>> {
+        let Some(ast::OrderBy { kind, interpolate }) = order_by else { return Ok(Vec::new()) };
+        refuse([(interpolate.is_some(), "INTERPOLATE")])?;
+        match kind {
+            ast::OrderByKind::All(options) => {
+                self.items.iter().map(|(_, expr)| direction(expr.clone(), options)).collect()
+            }
+            ast::OrderByKind::Expressions(exprs) => self.order_list(exprs, Self::item_or_expr),
+        }
+    }
+
+    pub fn order_list(
+        &mut self,
+        exprs: &[ast::OrderByExpr],
+        bind: fn(&mut Self, &ast::Expr) -> Result<Expr>,
+    ) -> Result<Vec<Order>> {
+        let one = |ast::OrderByExpr { expr, options, with_fill }: &_| {
+            refuse([(with_fill.is_some(), "WITH FILL")])
+                .and_then(|()| direction(bind(self, expr)?, options))
+        };
+        exprs.iter().map(one).collect()
+    }
+}
+
+fn direction(
+    expr: Expr,
+    ast::OrderByOptions { sort, nulls_first }: &ast::OrderByOptions,
+) -> Result<Order> {
+    refuse([(matches!(sort, Some(ast::OrderBySort::Using(_))), "ORDER BY ... USING")])?;
+    Ok(Order {
+        expr,
+        descending: *sort == Some(ast::OrderBySort::Desc),
+        nulls_first: *nulls_first == Some(true),
+    })
+}

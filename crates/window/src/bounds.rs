@@ -1,0 +1,158 @@
+//! For each row of a batch: its partition, its peers, and its frame, as ranges of positions.
+
+use std::cmp::Ordering;
+
+use cupful_column::{Buffer, Error, Native, Pool, Result, with_native};
+use cupful_sort::{Groups, SortKey, Values};
+use cupful_spill::{Cursor, Tape};
+
+use crate::{Bound, Units};
+
+/// The run of positions that a row is in, and that run's number.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Run {
+    pub start: u64,
+    pub end: u64,
+    pub number: u64,
+}
+
+/// Walks forwards along a list of where runs start.
+pub(crate) struct Runs {
+    starts: Cursor<u64>,
+    number: u64,
+}
+
+impl Runs {
+    pub fn new(starts: &Tape<u64>) -> Self {
+        Self { starts: starts.cursor(), number: 0 }
+    }
+
+    /// The runs of the next `rows` rows, of which the first is at `first`.
+    pub fn next(&mut self, pool: &Pool, first: u64, rows: usize) -> Result<Buffer<Run>> {
+        let (mut runs, mut number) = (Buffer::scratch(pool, rows)?, self.number);
+        for (run, position) in runs.iter_mut().zip(first..) {
+            // Runs are never empty, so a step of one is enough, and needs no branch.
+            number += u64::from(self.starts.get(number + 1)? <= position);
+            *run =
+                Run { start: self.starts.get(number)?, end: self.starts.get(number + 1)?, number };
+        }
+        self.number = number;
+        Ok(runs)
+    }
+}
+
+/// Where the rows of one batch stand.
+pub(crate) struct Places {
+    pub pool: Pool,
+    pub first: u64,
+    pub partitions: Buffer<Run>,
+    /// Empty unless some function needs them.
+    pub peers: Buffer<Run>,
+}
+
+impl Places {
+    pub fn len(&self) -> usize {
+        self.partitions.len()
+    }
+
+    #[inline(always)]
+    pub fn map<T: bytemuck::Pod>(
+        &self,
+        mut each: impl FnMut(usize, u64, Run) -> Result<T>,
+    ) -> Result<Buffer<T>> {
+        let mut results = Buffer::scratch(&self.pool, self.len())?;
+        for (row, (result, &partition)) in
+            results.iter_mut().zip(self.partitions.iter()).enumerate()
+        {
+            *result = each(row, self.first + row as u64, partition)?;
+        }
+        Ok(results)
+    }
+}
+
+/// Gives one end of each row's frame: its first position, or the one past its last.
+pub(crate) type Edge = Box<dyn FnMut(&Places) -> Result<Buffer<u64>> + Send>;
+
+pub(crate) fn edge(
+    bound: &Bound,
+    is_end: bool,
+    groups: &Groups,
+    peers: Option<&Tape<u64>>,
+    order: &[SortKey],
+) -> Result<Edge> {
+    let past = i64::from(is_end);
+    Ok(match (bound, peers) {
+        (Bound::Unbounded, _) => Box::new(move |places| {
+            places.map(|_, _, partition| Ok(if is_end { partition.end } else { partition.start }))
+        }),
+        (&Bound::Offset(Units::Rows, rows), _) => Box::new(move |places| {
+            places.map(|_, position, partition| {
+                Ok(position
+                    .saturating_add_signed(rows.saturating_add(past))
+                    .max(partition.start)
+                    .min(partition.end))
+            })
+        }),
+        (Bound::Offset(Units::Peers, 0), _) => Box::new(move |places| {
+            Buffer::collect(
+                &places.pool,
+                places.peers.iter().map(|peers| if is_end { peers.end } else { peers.start }),
+            )
+        }),
+        (&Bound::Offset(Units::Peers, count), Some(peers)) => {
+            let (mut starts, last) = (peers.cursor(), peers.len() - 1);
+            Box::new(move |places| {
+                places.map(|row, _, partition| {
+                    let number = places.peers[row]
+                        .number
+                        .saturating_add_signed(count.saturating_add(past))
+                        .min(last);
+                    Ok(starts.get(number)?.max(partition.start).min(partition.end))
+                })
+            })
+        }
+        (Bound::Offset(..), None) => return Err(Error::internal("a frame of peers has none")),
+        (&Bound::Value { key, limit }, _) => {
+            let (keys, limits) = (groups.sequence(key)?, groups.sequence(limit)?);
+            with_native!(keys.data_type(),
+                T => by_value::<T>(keys.values(), limits.values(), order[0], is_end),
+                _ => return Err(Error::internal("a RANGE offset on text")))
+        }
+    })
+}
+
+/// A null's limit is null, so its frame ends where the nulls do.
+fn by_value<T: Native>(
+    mut keys: Values<T>,
+    mut limits: Values<T>,
+    order: SortKey,
+    is_end: bool,
+) -> Edge {
+    let compare = move |key: Option<T>, limit: Option<T>| match (key, limit) {
+        (Some(key), Some(limit)) => {
+            if order.descending {
+                limit.sql_order(key)
+            } else {
+                key.sql_order(limit)
+            }
+        }
+        _ if order.nulls_first => key.is_some().cmp(&limit.is_some()),
+        _ => limit.is_some().cmp(&key.is_some()),
+    };
+    let (first_outside, mut edge) = (if is_end { Ordering::Greater } else { Ordering::Equal }, 0);
+    Box::new(move |places| {
+        places.map(|_, position, partition| {
+            let limit = limits.get(position)?;
+            edge = partition.start.max(edge);
+            while edge < partition.end && compare(keys.get(edge)?, limit) < first_outside {
+                edge += 1;
+            }
+            // Limits can step back: a month before 31 March is no later than a month before the 30th.
+            while edge > partition.start && compare(keys.get(edge - 1)?, limit) >= first_outside {
+                edge -= 1;
+            }
+            Ok(edge)
+        })
+    })
+}

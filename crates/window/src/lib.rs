@@ -1,0 +1,15 @@
+//! Window functions over partitions of any size.
+//!
+//! Functions read their arguments through cursors that mostly move forwards, so the same code runs
+//! whether a partition is in memory or on disk, and its time does not depend on the frame's width.
+
+mod bounds;
+mod navigation;
+mod operator;
+mod ranked;
+mod ranking;
+mod sliding;
+mod spec;
+
+pub use operator::window;
+pub use spec::{Bound, Frame, Ranking, Units, Window, WindowFunction};
