@@ -33,8 +33,8 @@ struct Spec {
 }
 
 impl Spec {
-    fn table(&self) -> Result<Table> {
-        Table::new(&self.space, &self.input, self.key_count, &self.aggregates)
+    fn table(&self, grant_bytes: usize) -> Result<Table> {
+        Table::new(&self.space, &self.input, self.key_count, &self.aggregates, grant_bytes)
     }
 }
 
@@ -107,7 +107,7 @@ impl HashAggregate {
         key_count: usize,
         aggregates: Vec<Aggregate>,
     ) -> Result<Self> {
-        let state_types = Table::new(space, input, key_count, &aggregates)?.state_types;
+        let state_types = Table::new(space, input, key_count, &aggregates, 0)?.state_types;
         let spec =
             Spec { space: space.clone(), input: input.into(), key_count, aggregates, state_types };
         Ok(Self { spec: Arc::new(spec), overflow: OnceLock::new() })
@@ -123,7 +123,7 @@ impl HashAggregate {
         let needs = if spec.key_count == 0 { Needs::default() } else { Needs::ELASTIC };
         Ok(Pipeline::from_items(tasks, needs, move |grant_bytes| {
             Ok(Finisher {
-                table: spec.table()?,
+                table: spec.table(grant_bytes)?,
                 spec: spec.clone(),
                 grant_bytes,
                 pending: Vec::new(),
@@ -145,7 +145,7 @@ impl Sink for HashAggregate {
             .get_or_init(|| Overflow::new(&self.spec, 0, fan_out_for(space, grant_bytes * 3 / 4)));
         Ok(Box::new(Absorber {
             spec: &self.spec,
-            table: self.spec.table()?,
+            table: self.spec.table(grant_bytes)?,
             max_bytes: if self.spec.key_count == 0 {
                 usize::MAX
             } else {
@@ -183,7 +183,7 @@ impl Writer for Absorber<'_> {
             if !reduces {
                 self.rows_to_pass = self.absorbed_rows * 64;
                 self.max_bytes = self.max_bytes.min(TRIAL_BYTES);
-                self.table = self.spec.table()?;
+                self.table = self.spec.table(6 * TRIAL_BYTES)?;
             }
             self.absorbed_rows = 0;
         }

@@ -34,6 +34,7 @@ impl Table {
         input: &[DataType],
         key_count: usize,
         aggregates: &[Aggregate],
+        grant_bytes: usize,
     ) -> Result<Self> {
         let (mut state_types, mut accumulators) = (input[..key_count].to_vec(), Vec::new());
         for aggregate in aggregates {
@@ -42,7 +43,8 @@ impl Table {
             state_types.extend(accumulator.state_types());
             accumulators.push((accumulator, first..state_types.len()));
         }
-        let (keys, cache) = (space.key_table(&input[..key_count]), CodeCache::default());
+        let (keys, cache) =
+            (space.key_table(&input[..key_count], grant_bytes), CodeCache::default());
         let mut table = Self {
             space: space.clone(),
             key_count,

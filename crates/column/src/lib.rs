@@ -24,7 +24,7 @@ pub use builder::Builder;
 pub use cupful_error::{Error, ErrorKind, Result};
 pub use cupful_memory::{Buffer, Bytes, Charge, KIB, MIB, Pool};
 pub use native::{Interval, Native};
-pub use types::{DataType, Field, Physical, TimeUnit};
+pub use types::{DataType, Field, Namer, Physical, TimeUnit};
 pub use value::Value;
 pub use vector::{Dictionary, Vector};
 pub use view::View;

@@ -192,3 +192,20 @@ impl Field {
         Self { name: name.into(), data_type }
     }
 }
+
+/// Makes names distinct, ignoring case, by adding a number to each repeat.
+#[derive(Default)]
+pub struct Namer(std::collections::HashMap<String, usize>);
+
+impl Namer {
+    pub fn distinct(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while self.0.contains_key(&name.to_lowercase()) {
+            let repeats = self.0.entry(wanted.to_lowercase()).or_default();
+            *repeats += 1;
+            name = format!("{wanted}_{repeats}");
+        }
+        self.0.insert(name.to_lowercase(), 0);
+        name
+    }
+}

@@ -4,7 +4,8 @@
 //! value that does not fit is reported as a lesson, and the column is widened.
 
 use cupful_column::{DataType, Error, Field, KIB, Pool, Result, TimeUnit};
-use cupful_files::{FileEntry, Input};
+use cupful_files::hive::Partitioning;
+use cupful_files::{FileEntry, Input, Storage};
 
 use crate::block::{Block, unescaped};
 use crate::convert::{Column, Failure};
@@ -151,8 +152,8 @@ fn sniff(pool: &Pool, text: &[u8], is_last: bool) -> Result<Dialect> {
 }
 
 impl CsvTable {
-    pub fn open(pool: &Pool, files: Vec<FileEntry>, options: &CsvOptions) -> Result<Self> {
-        let input = files[0].open()?;
+    pub fn open(storage: &Storage, files: Vec<FileEntry>, options: &CsvOptions) -> Result<Self> {
+        let (pool, input) = (&storage.pool, storage.open(&files[0])?);
         let mut sample = Sample::read(pool, &input, options.delimiter, SAMPLE_BYTES)?;
         let mut types = sample.types(pool, 1..sample.rows.rows())?;
         if types.contains(&DataType::Null) && input.entry.bytes > SAMPLE_BYTES as u64 {
@@ -194,7 +195,8 @@ impl CsvTable {
             |sample: &Sample| if has_header { sample.second_row } else { sample.first_row };
         let mut located = vec![(files[0].clone(), data_start(&sample))];
         for file in files[1..].iter().filter(|file| file.bytes > 0) {
-            let other = Sample::read(pool, &file.open()?, Some(sample.dialect.delimiter), KIB)?;
+            let other =
+                Sample::read(pool, &storage.open(file)?, Some(sample.dialect.delimiter), KIB)?;
             if has_header && other.first_row() != header {
                 return Err(Error::data(format!(
                     "{}: the header differs from that of {}",
@@ -203,7 +205,15 @@ impl CsvTable {
             }
             located.push((file.clone(), data_start(&other)));
         }
-        Ok(Self { files: located, dialect: sample.dialect, fields, declared, estimated_rows })
+        let partitioning = Partitioning::of(files.iter().map(|file| &file.path[..]), &fields);
+        Ok(Self {
+            files: located,
+            partitioning,
+            dialect: sample.dialect,
+            fields,
+            declared,
+            estimated_rows,
+        })
     }
 }
 
@@ -213,7 +223,7 @@ fn name_fields(
     header: Option<&Vec<Vec<u8>>>,
     types: &[DataType],
 ) -> Result<Vec<Field>> {
-    let mut taken = std::collections::HashSet::new();
+    let mut namer = cupful_column::Namer::default();
     let field = |(index, &data_type): (usize, &DataType)| {
         let written = header.map_or(Ok(""), |header| std::str::from_utf8(&header[index]));
         let written = written.map_err(|_| {
@@ -225,12 +235,7 @@ fn name_fields(
         } else {
             written.trim().into()
         };
-        let mut names =
-            std::iter::once(base.clone()).chain((1..).map(|repeat| format!("{base}_{repeat}")));
-        Ok(Field::new(
-            names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default(),
-            data_type,
-        ))
+        Ok(Field::new(namer.distinct(&base), data_type))
     };
     types.iter().enumerate().map(field).collect()
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cupful_column::{Batch, Buffer, DataType, Error, KIB, MIB, Result, Vector};
-use cupful_files::Input;
+use cupful_files::{Input, Storage};
 use cupful_pipeline::{Needs, Picker, Pipeline, Reader, ScanRequest, Source};
 use cupful_spill::Workspace;
 use parking_lot::{Condvar, Mutex};
@@ -24,16 +24,28 @@ use crate::{CsvTable, LateType, infer};
 const HEADROOM_BYTES: usize = 4 * KIB;
 const BYTES_PER_BATCH_ROW: usize = 60;
 
-pub fn scan(space: &Arc<Workspace>, table: Arc<CsvTable>, request: ScanRequest) -> Pipeline {
+pub fn scan(
+    space: &Arc<Workspace>,
+    storage: &Storage,
+    table: Arc<CsvTable>,
+    request: ScanRequest,
+) -> Pipeline {
     // Short fields grow when they are converted, so a block of them is kept smaller.
     let file_row_bytes =
         table.files.iter().map(|(file, _)| file.bytes).sum::<u64>() / table.estimated_rows.max(1);
-    let row_bytes: usize =
-        request.all_fields().iter().map(|&field| table.fields[field].data_type.width()).sum();
+    let row_bytes: usize = request
+        .all_fields()
+        .iter()
+        .filter_map(|&field| table.fields.get(field))
+        .map(|field| field.data_type.width())
+        .sum();
+    // Each block is a request, and those to a remote store are slow.
+    let scale = if cupful_files::is_remote(&table.files[0].0.path) { 4 } else { 1 };
     let most_rows =
         (4 * space.tuning.batch_bytes / row_bytes.max(1)).clamp(1, 4 * space.tuning.batch_rows);
     let block_bytes = (space.tuning.batch_rows * BYTES_PER_BATCH_ROW)
-        .min(most_rows * file_row_bytes.max(2) as usize) as u64;
+        .min(most_rows * file_row_bytes.max(2) as usize) as u64
+        * scale;
     let count_blocks = |end: &mut u64, (file, start): &(cupful_files::FileEntry, u64)| {
         *end += (file.bytes - start).div_ceil(block_bytes);
         Some(*end)
@@ -42,6 +54,7 @@ pub fn scan(space: &Arc<Workspace>, table: Arc<CsvTable>, request: ScanRequest) 
     let handover = Mutex::new(Handover { block: 0, tail: Ok(Buffer::new(&space.pool)) });
     Pipeline::new(CsvSource(Arc::new(Shared {
         space: space.clone(),
+        storage: storage.clone(),
         table,
         request,
         block_bytes,
@@ -54,6 +67,7 @@ pub fn scan(space: &Arc<Workspace>, table: Arc<CsvTable>, request: ScanRequest) 
 
 struct Shared {
     space: Arc<Workspace>,
+    storage: Storage,
     table: Arc<CsvTable>,
     request: ScanRequest,
     block_bytes: u64,
@@ -74,7 +88,7 @@ struct CsvSource(Arc<Shared>);
 
 impl Source for CsvSource {
     fn needs(&self) -> Needs {
-        Needs::fixed(MIB)
+        Needs::fixed(MIB.max(4 * self.0.block_bytes as usize))
     }
 
     fn max_readers(&self) -> usize {
@@ -142,7 +156,7 @@ impl CsvReader {
             (&table.files[file], file.checked_sub(1).map_or(0, |before| block_ends[before]));
         let input = match &self.input {
             Some((open, input)) if *open == file => input.clone(),
-            _ => self.input.insert((file, Arc::new(entry.open()?))).1.clone(),
+            _ => self.input.insert((file, Arc::new(self.shared.storage.open(entry)?))).1.clone(),
         };
         let offset = start + (block - first_block) * block_bytes;
         let end = HEADROOM_BYTES + (entry.bytes - offset).min(*block_bytes) as usize;
@@ -264,6 +278,13 @@ impl Reader for CsvReader {
         let used = block.ends[0] as usize + 1..block.ends[block.ends.len() - 1] as usize;
         let is_utf8 = LazyCell::new(|| simdutf8::basic::from_utf8(&block.bytes[used]).is_ok());
         let batch = self.picker.pick(block.rows(), |index, rows| {
+            if let Some(index) = index.checked_sub(table.fields.len()) {
+                return table.partitioning.vector(
+                    &input.entry.path,
+                    index,
+                    rows.map_or(block.rows(), <[u32]>::len),
+                );
+            }
             let (data_type, is_declared) = (table.fields[index].data_type, table.declared[index]);
             let column = Column {
                 pool: &space.pool,

@@ -33,6 +33,7 @@ pub struct CsvTable {
     pub fields: Vec<Field>,
     /// The fields whose types the user gave, which are never widened.
     pub declared: Vec<bool>,
+    pub partitioning: cupful_files::hive::Partitioning,
     pub estimated_rows: u64,
 }
 

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cupful_column::{Error, Field, Pool, Result};
+use cupful_column::{Error, Field, Pool, Result, TimeUnit};
 use cupful_csv::{CsvOptions, CsvTable, LateType};
-use cupful_files::FileEntry;
+use cupful_files::{FileEntry, Storage};
+use cupful_parquet::{NanosecondsFound, ParquetTable};
 use cupful_plan::Source;
 use cupful_sql::{Options, Query, Setting, Table, parse_type};
 use parking_lot::Mutex;
@@ -22,7 +24,9 @@ pub(crate) enum Entry {
 }
 
 pub(crate) struct Catalog {
-    pool: Pool,
+    pub storage: Storage,
+    /// Set once an INT96 timestamp has been seen to need them.
+    reads_nanoseconds: AtomicBool,
     /// By name in lower case.
     pub entries: Mutex<BTreeMap<String, Entry>>,
     csv_tables: Mutex<VecDeque<(Vec<FileEntry>, CsvOptions, Arc<CsvTable>)>>,
@@ -30,11 +34,19 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub fn new(pool: &Pool) -> Self {
-        Self { pool: pool.clone(), entries: Mutex::default(), csv_tables: Mutex::default() }
+        Self {
+            storage: Storage::new(pool),
+            reads_nanoseconds: AtomicBool::new(false),
+            entries: Mutex::default(),
+            csv_tables: Mutex::default(),
+        }
     }
 
     /// Takes in the lesson of an error, if it has one. Returns whether binding again will differ.
     pub fn learn(&self, error: &Error) -> bool {
+        if error.lesson::<NanosecondsFound>().is_some() {
+            return !self.reads_nanoseconds.swap(true, Relaxed);
+        }
         let Some(lesson) = error.lesson::<LateType>() else { return false };
         self.csv_tables
             .lock()
@@ -79,7 +91,7 @@ impl Catalog {
         });
         let table = match remembered.and_then(|index| known.remove(index)) {
             Some((.., table)) => table,
-            None => Arc::new(CsvTable::open(&self.pool, files.clone(), &options)?),
+            None => Arc::new(CsvTable::open(&self.storage, files.clone(), &options)?),
         };
         known.push_front((files, options, table.clone()));
         known.truncate(REMEMBERED_TABLES);
@@ -123,8 +135,24 @@ impl cupful_sql::Catalog for Catalog {
 
     fn open(&self, paths: &[String], format: Option<&str>, mut options: Options) -> Result<Source> {
         let files =
-            paths.iter().map(|path| cupful_files::list(path)).collect::<Result<Vec<_>>>()?.concat();
+            paths.iter().map(|path| self.storage.list(path)).collect::<Result<Vec<_>>>()?.concat();
         let source = match format.map_or_else(|| Format::of_path(&files[0].path), str::parse)? {
+            Format::Parquet => {
+                // Both are always on.
+                options.take(&["union_by_name"], "true", |setting| {
+                    (*setting == Setting::Value(true.into())).then_some(())
+                })?;
+                options.take(&["hive_partitioning"], "true", |setting| {
+                    (*setting == Setting::Value(true.into())).then_some(())
+                })?;
+                let unit = if self.reads_nanoseconds.load(Relaxed) {
+                    TimeUnit::Nanosecond
+                } else {
+                    TimeUnit::Microsecond
+                };
+                ParquetTable::open(&self.storage, files, unit, cupful_expr::coerce::common_type)
+                    .map(|table| Source::Parquet(table.into()))
+            }
             Format::Csv => self.open_csv(files, None, &mut options),
             Format::Tsv => self.open_csv(files, Some(b'\t'), &mut options),
         };

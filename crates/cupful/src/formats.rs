@@ -9,6 +9,7 @@ use cupful_column::{Error, Result};
 pub enum Format {
     Csv,
     Tsv,
+    Parquet,
 }
 
 impl FromStr for Format {
@@ -18,8 +19,9 @@ impl FromStr for Format {
         match name.to_ascii_lowercase().as_str() {
             "csv" => Ok(Self::Csv),
             "tsv" | "tab" => Ok(Self::Tsv),
+            "parquet" | "parq" | "pq" => Ok(Self::Parquet),
             _ => Err(Error::unsupported(format_args!("the format \"{name}\""))
-                .with_help("the formats are csv and tsv")),
+                .with_help("the formats are csv, tsv and parquet")),
         }
     }
 }

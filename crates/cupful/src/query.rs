@@ -5,11 +5,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cupful_column::{Batch, Error, Field, Result, Value};
-use cupful_expr::Expr;
+use cupful_column::{Batch, DataType, Error, Field, Result, Value};
+
 use cupful_memory::Exhausted;
 use cupful_pipeline::{Context, Pipeline, Stream};
-use cupful_plan::{Ids, Plan, Relation, optimize};
+use cupful_plan::{Ids, Named, Node, Plan, Relation, optimize};
 use cupful_spill::{Cancel, Workspace};
 
 use crate::Session;
@@ -52,9 +52,8 @@ impl Query {
 
     /// The result of a statement that has none.
     pub(crate) fn nothing(session: &Session) -> Self {
-        let relation = Relation::unit().map_plan(|_| {
-            Plan::new(cupful_plan::Node::Values { columns: Vec::new(), rows: Vec::new() }, [])
-        });
+        let relation = Relation::unit()
+            .map_plan(|_| Plan::new(Node::Values { columns: Vec::new(), rows: Vec::new() }, []));
         Self {
             session: session.clone(),
             sql: None,
@@ -67,25 +66,31 @@ impl Query {
     /// A constant result that keeps this query's statistics.
     pub(crate) fn report(
         &self,
-        names: &[&str],
+        fields: &[(&str, DataType)],
         rows: impl Iterator<Item = Vec<Value>>,
     ) -> Result<Self> {
-        let rows = rows.map(|row| row.into_iter().map(Expr::literal).collect()).collect();
-        let relation = Relation::values(&Ids::default(), rows)?
-            .alias("", &names.iter().map(|&name| name.into()).collect::<Vec<_>>())?;
-        Ok(Self { sql: None, relation, ..self.clone() })
+        let (ids, rows) = (Ids::default(), rows.collect::<Vec<_>>());
+        let names: Vec<_> = fields
+            .iter()
+            .map(|&(name, data_type)| Named::new(name, ids.column(data_type)))
+            .collect();
+        let plan = Plan::new(
+            Node::Values { columns: names.iter().map(|named| named.column).collect(), rows },
+            [],
+        );
+        Ok(Self { sql: None, relation: Relation { plan, names }, ..self.clone() })
     }
 
     pub(crate) fn explain(&self) -> Result<Self> {
         self.report(
-            &["plan"],
+            &[("plan", DataType::Text)],
             optimized(&self.relation)?.explain().into_iter().map(|line| vec![line.into()]),
         )
     }
 
     pub(crate) fn describe(&self) -> Result<Self> {
         self.report(
-            &["column_name", "column_type"],
+            &[("column_name", DataType::Text), ("column_type", DataType::Text)],
             self.fields()
                 .into_iter()
                 .map(|field| vec![field.name.into(), field.data_type.to_string().into()]),
@@ -131,7 +136,20 @@ impl Query {
         })
     }
 
-    pub(crate) fn run<T>(&self, mut consume: impl FnMut(Attempt<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn storage(&self) -> &cupful_files::Storage {
+        &self.session.0.catalog.storage
+    }
+
+    pub(crate) fn run<T>(&self, consume: impl FnMut(Attempt<'_>) -> Result<T>) -> Result<T> {
+        self.run_arranged(Ok, consume)
+    }
+
+    /// Runs the query with whatever `arrange` adds on top of it.
+    pub(crate) fn run_arranged<T>(
+        &self,
+        arrange: impl Fn(Relation) -> Result<Relation>,
+        mut consume: impl FnMut(Attempt<'_>) -> Result<T>,
+    ) -> Result<T> {
         let (shared, is_visible) = (&self.session.0, Cell::new(false));
         let (mut max_threads, mut taught) = (usize::MAX, None::<Error>);
         loop {
@@ -145,6 +163,7 @@ impl Query {
                     late.with_help(format!("with the column widened, {}", error.message()))
                 })
             })?;
+            let relation = arrange(relation)?;
             let (plan, columns) = (
                 optimized(&relation)?,
                 relation.names.iter().map(|named| named.column).collect::<Vec<_>>(),
@@ -160,7 +179,7 @@ impl Query {
             let context =
                 Context::new(space, shared.workers.clone(), ticket).with_max_threads(max_threads);
             let threads = context.threads();
-            let pipeline = cupful_exec::pipeline(&context, &plan, &columns);
+            let pipeline = cupful_exec::pipeline(&context, self.storage(), &plan, &columns);
             let error = match pipeline.and_then(|pipeline| {
                 consume(Attempt {
                     context,

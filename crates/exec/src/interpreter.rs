@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cupful_column::{Batch, DataType, Error, Result};
 use cupful_expr::{ColumnId, Expr, Filter, Projection};
+use cupful_files::Storage;
 use cupful_pipeline::{Concatenation, Context, Limit, Pipeline, Spool};
 use cupful_plan::{Column, Node, Plan};
 use cupful_spill::Partition;
@@ -15,13 +16,19 @@ use crate::inputs::Inputs;
 const MAX_STAGES: usize = 24;
 
 /// The `wanted` columns of `plan`. Everything but the last pipeline has run when this returns.
-pub fn pipeline(context: &Context, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
-    Interpreter { context, shared: HashMap::new() }
+pub fn pipeline(
+    context: &Context,
+    storage: &Storage,
+    plan: &Plan,
+    wanted: &[Column],
+) -> Result<Pipeline> {
+    Interpreter { context, storage, shared: HashMap::new() }
         .compute(plan, &wanted.iter().map(|column| column.expr()).collect::<Vec<_>>())
 }
 
 pub(crate) struct Interpreter<'a> {
     pub context: &'a Context,
+    storage: &'a Storage,
     /// The stored rows of each `With` node, and their columns.
     shared: HashMap<usize, (Partition, Vec<ColumnId>)>,
 }
@@ -95,7 +102,7 @@ impl Interpreter<'_> {
             (self.context, wanted.iter().map(|column| column.expr()).collect());
         match &plan.node {
             Node::Scan { source, columns, filters } => {
-                crate::scans::scan(context, source, columns, filters, wanted)
+                crate::scans::scan(context, self.storage, source, columns, filters, wanted)
             }
             Node::Values { columns, rows } => {
                 let batch = Batch::from_rows(&context.pool, &types_of(columns), rows)?;

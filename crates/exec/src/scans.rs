@@ -12,6 +12,7 @@ use crate::interpreter::{columns_of, entry, ids_of};
 
 pub(crate) fn scan(
     context: &Context,
+    storage: &cupful_files::Storage,
     source: &Source,
     columns: &[(Column, usize)],
     filters: &[Expr],
@@ -40,7 +41,10 @@ pub(crate) fn scan(
             .collect(),
     };
     Ok(match *source {
-        Source::Csv(ref table) => cupful_csv::scan(context, table.clone(), request),
+        Source::Csv(ref table) => cupful_csv::scan(context, storage, table.clone(), request),
+        Source::Parquet(ref table) => {
+            cupful_parquet::scan(context, storage, table.clone(), request, cupful_expr::cast)
+        }
         Source::Range { start, step, rows } => Pipeline::new(RangeSource {
             pool: context.pool.clone(),
             start,

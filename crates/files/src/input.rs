@@ -6,6 +6,8 @@ use std::fs::File;
 use cupful_column::{Buffer, Error, Pool, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::{Storage, is_remote};
+
 /// A file as it was when it was listed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileEntry {
@@ -15,30 +17,46 @@ pub struct FileEntry {
     pub version: String,
 }
 
-impl FileEntry {
-    pub fn open(&self) -> Result<Input> {
-        let file = File::open(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
-        Ok(Input { entry: self.clone(), file })
+impl Storage {
+    pub fn open(&self, entry: &FileEntry) -> Result<Input> {
+        let place = match is_remote(&entry.path) {
+            true => Place::Remote(self.s3.object(&self.pool, &entry.path)?),
+            false => Place::Local(
+                File::open(&entry.path).map_err(|cause| Error::io(&entry.path, cause))?,
+            ),
+        };
+        Ok(Input { entry: entry.clone(), place })
     }
 }
 
 pub struct Input {
     pub entry: FileEntry,
-    file: File,
+    place: Place,
+}
+
+enum Place {
+    Local(File),
+    Remote(crate::s3::Object),
 }
 
 impl Input {
+    pub fn is_remote(&self) -> bool {
+        matches!(self.place, Place::Remote(_))
+    }
+
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
-        cupful_spill::system::read_exact_at(&self.file, bytes, offset).map_err(|cause| match cause
-            .kind()
-        {
-            std::io::ErrorKind::UnexpectedEof => Error::data(format!(
-                "{}: the file ends before byte {}",
-                self.entry.path,
-                offset + bytes.len() as u64
-            )),
-            _ => Error::io(&self.entry.path, cause),
-        })
+        match &self.place {
+            Place::Remote(object) => object.read_at(&self.entry, offset, bytes),
+            Place::Local(file) => cupful_spill::system::read_exact_at(file, bytes, offset).map_err(
+                |cause| match cause.kind() {
+                    std::io::ErrorKind::UnexpectedEof => Error::data(format!(
+                        "{}: the file was cut short while it was being read",
+                        self.entry.path
+                    )),
+                    _ => Error::io(&self.entry.path, cause),
+                },
+            ),
+        }
     }
 
     /// Up to `max_bytes` from `offset`: fewer only at the end of the file.

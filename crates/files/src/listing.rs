@@ -4,38 +4,74 @@ use std::path::Path;
 
 use cupful_column::{Error, Result};
 
-use crate::FileEntry;
+use crate::{FileEntry, Storage, is_remote};
 
-/// The files, in order of their paths. In a folder, names that start with `.` or `_` are not data.
-pub fn list(pattern: &str) -> Result<Vec<FileEntry>> {
-    let mut entries = Vec::new();
-    if Path::new(pattern).exists() || !is_glob(pattern) {
-        add(Path::new(pattern), &mut entries)?;
-    } else {
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-        for path in glob::glob_with(pattern, options)
-            .map_err(|cause| Error::query(format!("{pattern}: {cause}")))?
-        {
-            let path = path.map_err(|cause| Error::io(pattern, cause.into()))?;
-            if path.is_file() {
-                add(&path, &mut entries)?;
-            }
+const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
+const GLOB_OPTIONS: glob::MatchOptions = glob::MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+impl Storage {
+    /// The files, in order of their paths. In a folder, names that start with `.` or `_` are not data.
+    pub fn list(&self, pattern: &str) -> Result<Vec<FileEntry>> {
+        let mut entries =
+            if is_remote(pattern) { self.list_remote(pattern)? } else { list_local(pattern)? };
+        entries.sort_by(|left, right| left.path.cmp(&right.path));
+        if entries.is_empty() {
+            Err(Error::data(format!("{pattern}: no files were found")))
+        } else {
+            Ok(entries)
         }
     }
-    entries.sort_by(|left, right| left.path.cmp(&right.path));
-    if entries.is_empty() {
-        Err(Error::data(format!("{pattern}: no files were found")))
-    } else {
-        Ok(entries)
+
+    fn list_remote(&self, pattern: &str) -> Result<Vec<FileEntry>> {
+        let Some(wildcard) = pattern.find(GLOB_CHARACTERS) else {
+            let object = self.s3.object(&self.pool, pattern)?;
+            let is_folder = pattern.ends_with('/') || pattern.matches('/').count() == 2;
+            let is_data = |entry: &FileEntry| {
+                !entry.path.get(pattern.len()..).unwrap_or_default().split('/').any(is_hidden)
+            };
+            let exact = if is_folder { None } else { object.entry()? };
+            return exact.map_or_else(
+                || Ok(object.list()?.into_iter().filter(is_data).collect()),
+                |entry| Ok(vec![entry]),
+            );
+        };
+        let (glob, folder) = (
+            glob::Pattern::new(pattern).map_err(|cause| bad_glob(pattern, &cause))?,
+            &pattern[..=pattern[..wildcard].rfind('/').unwrap_or(0)],
+        );
+        Ok(self
+            .s3
+            .object(&self.pool, folder)?
+            .list()?
+            .into_iter()
+            .filter(|entry| glob.matches_with(&entry.path, GLOB_OPTIONS))
+            .collect())
     }
 }
 
-pub(crate) fn is_glob(pattern: &str) -> bool {
-    pattern.contains(['*', '?', '['])
+fn bad_glob(pattern: &str, cause: &glob::PatternError) -> Error {
+    Error::query(format!("{pattern}: {cause}"))
 }
 
-pub(crate) fn is_hidden(name: &str) -> bool {
+fn list_local(pattern: &str) -> Result<Vec<FileEntry>> {
+    let mut entries = Vec::new();
+    if Path::new(pattern).exists() || !pattern.contains(GLOB_CHARACTERS) {
+        return add(Path::new(pattern), &mut entries).map(|()| entries);
+    }
+    for path in glob::glob_with(pattern, GLOB_OPTIONS).map_err(|cause| bad_glob(pattern, &cause))? {
+        let path = path.map_err(|cause| Error::io(pattern, cause.into()))?;
+        if path.is_file() {
+            add(&path, &mut entries)?;
+        }
+    }
+    Ok(entries)
+}
+
+fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
 }
 

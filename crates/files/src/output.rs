@@ -7,50 +7,77 @@ use std::path::{Path, PathBuf};
 use cupful_column::{Error, Result};
 use tempfile::TempPath;
 
+use crate::s3::Upload;
+use crate::{Storage, is_remote};
+
 /// Dropping it without [`Self::commit`] leaves whatever was at its path untouched.
-pub struct Output {
-    path: PathBuf,
-    file: File,
-    /// Hidden, and with an ending that no reader takes for data. Absent for a device or pipe.
-    partial: Option<TempPath>,
+pub struct Output(pub(crate) Target);
+
+pub(crate) enum Target {
+    /// `partial` is hidden, with an ending that no reader takes for data. It is absent for a device,
+    /// a pipe, or a file of a folder that is itself still hidden.
+    Local {
+        path: PathBuf,
+        file: File,
+        partial: Option<TempPath>,
+    },
+    Remote(Upload),
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-impl Output {
-    pub fn create(path: &str) -> Result<Self> {
-        let failed = |cause| Error::io(path, cause);
-        let existing = std::fs::metadata(path).ok();
+pub(crate) fn partial_names() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".cupful-").suffix(".partial");
+    builder
+}
+
+impl Storage {
+    pub fn create(&self, path: &str) -> Result<Output> {
+        if is_remote(path) {
+            return Ok(Output(Target::Remote(
+                self.s3.object(&self.pool, path)?.upload(&self.pool)?,
+            )));
+        }
+        let (failed, existing) = (|cause| Error::io(path, cause), std::fs::metadata(path).ok());
         if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return Ok(Self {
+            return Ok(Output(Target::Local {
                 path: path.into(),
                 file: File::options().write(true).open(path).map_err(failed)?,
                 partial: None,
-            });
+            }));
         }
         // A link is followed, so that it is the file that is replaced.
         let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        let create = |partial: &Path| File::options().write(true).create_new(true).open(partial);
-        let partial = tempfile::Builder::new()
-            .prefix(".cupful-")
-            .suffix(".partial")
-            .make_in(folder_of(&path), create);
-        let (file, partial) = partial.map_err(failed)?.into_parts();
+        let (file, partial) = partial_names()
+            .make_in(folder_of(&path), |partial| File::create_new(partial))
+            .map_err(failed)?
+            .into_parts();
         existing
             .map_or(Ok(()), |metadata| file.set_permissions(metadata.permissions()))
             .map_err(failed)?;
-        Ok(Self { path, file, partial: Some(partial) })
+        Ok(Output(Target::Local { path, file, partial: Some(partial) }))
     }
+}
 
+impl Output {
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).map_err(|cause| Error::io(self.path.display(), cause))
+        match &mut self.0 {
+            Target::Local { path, file, .. } => {
+                file.write_all(bytes).map_err(|cause| Error::io(path.display(), cause))
+            }
+            Target::Remote(upload) => upload.write(bytes),
+        }
     }
 
     pub fn commit(self) -> Result<()> {
-        self.partial
-            .map_or(Ok(()), |partial| partial.persist(&self.path))
-            .map_err(|cause| Error::io(self.path.display(), cause.error))
+        match self.0 {
+            Target::Local { path, partial, .. } => partial
+                .map_or(Ok(()), |partial| partial.persist(&path))
+                .map_err(|cause| Error::io(path.display(), cause.error)),
+            Target::Remote(upload) => upload.complete(),
+        }
     }
 }

@@ -42,6 +42,7 @@ impl Table {
         let (pool, rows, key_columns) = (&space.pool, batch.rows(), spec.key_columns(side));
         let mut keys = space.key_table(
             &key_columns.iter().map(|&column| side.of(&spec.types)[column]).collect::<Vec<_>>(),
+            batch.flat_bytes().max(cupful_column::MIB),
         );
         keys.reset(rows)?;
         let ids = keys.insert(&batch.pick(&key_columns), rows)?;

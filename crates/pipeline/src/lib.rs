@@ -17,7 +17,7 @@ mod stream;
 
 pub use context::{Context, Workers};
 pub use limit::Limit;
-pub use order::{Reorder, ReorderWriter, RowNumbers};
+pub use order::{InOrder, Reorder, ReorderWriter, RowNumbers};
 pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
 pub use run::Pipeline;
 pub use scan::{Picker, Predicate, RangeHint, ScanRequest};

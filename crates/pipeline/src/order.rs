@@ -9,8 +9,8 @@ use parking_lot::{Condvar, Mutex};
 
 /// A morsel of an ordered input has fewer rows than 2 to the power of this.
 const MORSEL_ROW_BITS: u32 = 32;
-/// A thread waits rather than finish more than so many morsels ahead of the output.
-const WINDOW_MORSELS: usize = 16;
+/// A thread waits rather than finish more than so many items ahead of the output.
+const WINDOW: usize = 16;
 
 /// Gives one thread's rows numbers that rise in row order, whatever the threads and budget.
 #[derive(Default)]
@@ -34,29 +34,70 @@ impl RowNumbers {
     }
 }
 
-type Output<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
-
-/// Passes on pieces of bytes in morsel order. The first unfinished morsel writes straight through;
-/// later ones wait in chains, which can spill.
-pub struct Reorder<'a> {
-    space: Arc<Workspace>,
-    output: Mutex<Box<Output<'a>>>,
-    state: Mutex<State>,
+/// Delivers numbered items in order, whichever threads finish them.
+pub struct InOrder<T> {
+    state: Mutex<State<T>>,
     advanced: Condvar,
 }
 
-#[derive(Default)]
-struct State {
+struct State<T> {
     head: u64,
-    finished: BTreeMap<u64, Option<Chain>>,
-    /// A writer failed, so the head may never advance.
+    finished: BTreeMap<u64, T>,
+    /// A thread failed, so the head may never advance.
     abandoned: bool,
 }
 
-impl State {
-    fn take_head(&mut self) -> Option<Option<Chain>> {
-        self.finished.remove(&self.head)
+impl<T> Default for InOrder<T> {
+    fn default() -> Self {
+        Self {
+            state: Mutex::new(State { head: 0, finished: BTreeMap::new(), abandoned: false }),
+            advanced: Condvar::new(),
+        }
     }
+}
+
+impl<T> InOrder<T> {
+    /// Whether all items before this one have been delivered.
+    pub fn is_head(&self, number: u64) -> bool {
+        self.state.lock().head == number
+    }
+
+    /// Adds an item, and delivers every one whose turn has come. Only one thread delivers at a time.
+    pub fn submit(
+        &self,
+        number: u64,
+        item: T,
+        mut deliver: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        // The head's owner is running, never waiting here, so this wait ends.
+        self.advanced.wait_while(&mut state, |state| {
+            state.head != number && state.finished.len() >= WINDOW && !state.abandoned
+        });
+        state.finished.insert(number, item);
+        loop {
+            let head = state.head;
+            let Some(item) = state.finished.remove(&head) else { return Ok(()) };
+            parking_lot::MutexGuard::unlocked(&mut state, || deliver(item))?;
+            state.head += 1;
+            self.advanced.notify_all();
+        }
+    }
+
+    pub fn abandon(&self) {
+        self.state.lock().abandoned = true;
+        self.advanced.notify_all();
+    }
+}
+
+type Output<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
+
+/// Passes on bytes in morsel order. The first unfinished morsel writes straight through; later ones
+/// wait in chains, which can spill.
+pub struct Reorder<'a> {
+    space: Arc<Workspace>,
+    output: Mutex<Box<Output<'a>>>,
+    morsels: InOrder<Option<Chain>>,
 }
 
 impl<'a> Reorder<'a> {
@@ -67,34 +108,34 @@ impl<'a> Reorder<'a> {
         Self {
             space: space.clone(),
             output: Mutex::new(Box::new(output)),
-            state: Mutex::default(),
-            advanced: Condvar::new(),
+            morsels: InOrder::default(),
         }
     }
 
     pub fn writer(&self) -> ReorderWriter<'_, 'a> {
-        ReorderWriter { reorder: self, waiting: None, finished: false }
+        ReorderWriter { reorder: self, waiting: None }
+    }
+
+    pub fn abandon(&self) {
+        self.morsels.abandon();
     }
 
     fn drain(&self, chain: Option<Chain>) -> Result<()> {
-        let Some(mut cursor) = chain.as_ref().map(Chain::cursor) else { return Ok(()) };
-        while let Some(page) = cursor.next_page(&self.space)? {
-            self.output.lock()(&page)?;
-        }
-        Ok(())
+        chain.map_or(Ok(()), |chain| {
+            chain.for_each_page(&self.space, |page| self.output.lock()(page))
+        })
     }
 }
 
 pub struct ReorderWriter<'r, 'a> {
     reorder: &'r Reorder<'a>,
     waiting: Option<Chain>,
-    finished: bool,
 }
 
 impl ReorderWriter<'_, '_> {
     pub fn write(&mut self, morsel: u64, bytes: &[u8]) -> Result<()> {
-        let Reorder { space, output, state, .. } = self.reorder;
-        if state.lock().head != morsel {
+        let Reorder { space, output, morsels } = self.reorder;
+        if !morsels.is_head(morsel) {
             return self.waiting.get_or_insert_with(|| Chain::new(space)).push_bytes(space, bytes);
         }
         self.reorder.drain(self.waiting.take())?;
@@ -102,31 +143,6 @@ impl ReorderWriter<'_, '_> {
     }
 
     pub fn end_morsel(&mut self, morsel: u64) -> Result<()> {
-        let reorder = self.reorder;
-        let mut state = reorder.state.lock();
-        // The head's owner is running, never waiting here, so this wait ends.
-        reorder.advanced.wait_while(&mut state, |state| {
-            state.head != morsel && state.finished.len() >= WINDOW_MORSELS && !state.abandoned
-        });
-        state.finished.insert(morsel, self.waiting.take());
-        while let Some(chain) = state.take_head() {
-            parking_lot::MutexGuard::unlocked(&mut state, || reorder.drain(chain))?;
-            state.head += 1;
-            reorder.advanced.notify_all();
-        }
-        Ok(())
-    }
-
-    pub fn finish(mut self) {
-        self.finished = true;
-    }
-}
-
-impl Drop for ReorderWriter<'_, '_> {
-    fn drop(&mut self) {
-        if !self.finished {
-            self.reorder.state.lock().abandoned = true;
-            self.reorder.advanced.notify_all();
-        }
+        self.reorder.morsels.submit(morsel, self.waiting.take(), |chain| self.reorder.drain(chain))
     }
 }

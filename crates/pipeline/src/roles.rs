@@ -72,6 +72,9 @@ pub trait Sink: Sync {
     }
 
     fn writer(&self, grant_bytes: usize) -> Result<Box<dyn Writer + '_>>;
+
+    /// Called when a thread fails, to release any writers that wait for its rows.
+    fn abandon(&self) {}
 }
 
 pub trait Writer {

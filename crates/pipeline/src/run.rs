@@ -101,6 +101,7 @@ impl Pipeline {
         });
         let grants = self.grants(context, sink.needs());
         context.in_parallel(vec![(); grants.threads], |(), failed| {
+            let guard = AbandonOnDrop(sink);
             let (mut lane, mut writer) =
                 (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
             while !failed.load(Relaxed) {
@@ -109,12 +110,21 @@ impl Pipeline {
                     Step::MorselEnd(morsel) => writer.end_morsel(morsel)?,
                     Step::End => {
                         drop(lane);
-                        return writer.finish();
+                        return writer.finish().map(|()| std::mem::forget(guard));
                     }
                 }
             }
             Ok(())
         })
+    }
+}
+
+/// Covers every way that a thread can stop early, a panic included.
+struct AbandonOnDrop<'a>(&'a dyn Sink);
+
+impl Drop for AbandonOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.abandon();
     }
 }
 

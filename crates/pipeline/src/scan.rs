@@ -3,7 +3,8 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use cupful_column::{Batch, Buffer, Pool, Result, Value, Vector};
+use cupful_column::compare::comparator;
+use cupful_column::{Array, Batch, Buffer, Pool, Result, Value, Vector};
 
 /// Gives the rows of a batch that pass.
 pub type Predicate = Box<dyn FnMut(&Batch) -> Result<Buffer<u32>> + Send>;
@@ -14,6 +15,28 @@ pub struct RangeHint {
     pub field: usize,
     pub least: Bound<Value>,
     pub most: Bound<Value>,
+}
+
+impl RangeHint {
+    /// Whether a wanted value could lie between these, each one value of the field's type if it is known.
+    pub fn overlaps(&self, least: Option<&Array>, most: Option<&Array>) -> bool {
+        let rules_out = |bound: &Bound<Value>,
+                         extreme: Option<&Array>,
+                         beyond: std::cmp::Ordering| {
+            let (Bound::Included(value) | Bound::Excluded(value), Some(extreme)) = (bound, extreme)
+            else {
+                return false;
+            };
+            let order = value
+                .to_array(extreme.data_type())
+                .map(|value| comparator(value.data_type())(&extreme.cells(), 0, &value.cells(), 0));
+            order.is_ok_and(|order| {
+                order == beyond || (order.is_eq() && matches!(bound, Bound::Excluded(_)))
+            })
+        };
+        !rules_out(&self.most, least, std::cmp::Ordering::Greater)
+            && !rules_out(&self.least, most, std::cmp::Ordering::Less)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -32,6 +55,23 @@ impl ScanRequest {
         let fields: std::collections::BTreeSet<_> =
             self.fields.iter().chain(&self.filter_fields).copied().collect();
         fields.into_iter().collect()
+    }
+
+    /// Whether a file is worth reading, given the values of its partition fields, which follow the `stored` ones.
+    pub fn may_match_partition(
+        &self,
+        stored: usize,
+        value: impl Fn(usize) -> Result<Vector>,
+    ) -> Result<bool> {
+        for hint in self.hints.iter().filter(|hint| hint.field >= stored) {
+            let value = value(hint.field - stored)?;
+            if !value.base().validity().get(0)
+                || !hint.overlaps(Some(value.base()), Some(value.base()))
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn picker(&self, pool: &Pool) -> Result<Picker> {

@@ -74,7 +74,7 @@ impl GroupSorter {
         let key_types: Vec<_> = spec.keys.iter().map(|&key| spec.types[key]).collect();
         Ok((pieces, move |grant_bytes| GroupReader {
             splitter: Splitter::new(&space, vec![spec.keys.clone()], grant_bytes),
-            table: space.key_table(&key_types),
+            table: space.key_table(&key_types, grant_bytes),
             space: space.clone(),
             spec: spec.clone(),
             grant_bytes,

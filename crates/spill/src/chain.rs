@@ -84,12 +84,26 @@ impl Chain {
         self.push(space, page, 0)
     }
 
-    pub fn cursor(&self) -> ChainCursor {
+    /// Visits each page, without its header.
+    pub fn for_each_page(
+        &self,
+        space: &Workspace,
+        mut visit: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut cursor = self.cursor();
+        while let Some(claim) = cursor.claim()? {
+            space.cancel.check()?;
+            visit(&claim.load(space)?[Self::HEADER_BYTES..])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn cursor(&self) -> ChainCursor {
         ChainCursor { chain: self.clone(), index: 0, offset: 0, header: None }
     }
 }
 
-pub struct ChainCursor {
+pub(crate) struct ChainCursor {
     chain: Chain,
     index: u64,
     /// Where the next page is, or will be if it is evicted.
@@ -139,6 +153,11 @@ impl ChainCursor {
         Ok(self.header.map(|[_, tag]| tag))
     }
 
+    /// Whether the last `peek` found the end.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.header.is_none()
+    }
+
     pub(crate) fn claim(&mut self) -> Result<Option<Claim>> {
         self.peek()?;
         let Some([bytes, _]) = self.header.take() else { return Ok(None) };
@@ -154,11 +173,5 @@ impl ChainCursor {
         self.index += 1;
         self.offset += bytes;
         Ok(Some(claim))
-    }
-
-    /// The next page, without its header.
-    pub fn next_page(&mut self, space: &Workspace) -> Result<Option<Bytes>> {
-        let page = self.claim()?.map(|claim| claim.load(space)).transpose()?;
-        Ok(page.map(|page| page.slice(Chain::HEADER_BYTES..page.len())))
     }
 }

@@ -4,6 +4,7 @@
 //! any thread may write it to disk. Readers see no difference, so spilling is not a second algorithm.
 
 mod chain;
+mod codec;
 mod disk;
 mod partition;
 mod scatter;
@@ -13,7 +14,7 @@ pub mod system;
 mod tape;
 mod workspace;
 
-pub use chain::{Chain, ChainCursor};
+pub use chain::Chain;
 pub use disk::Region;
 pub use partition::{Page, PageClaim, Partition, PartitionReader, Scan};
 pub use scatter::Scatter;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use cupful_column::{Batch, BatchBuilder, Buffer, Bytes, DataType, Result};
 
-use crate::chain::Claim;
-use crate::scatter::{Codec, HEADER_BYTES, stride};
-use crate::{Chain, ChainCursor, Workspace};
+use crate::chain::{ChainCursor, Claim};
+use crate::codec::{Codec, Dictionaries};
+use crate::scatter::{HEADER_BYTES, stride};
+use crate::{Chain, Workspace};
 
 /// What one writer contributed.
 #[derive(Clone)]
@@ -54,7 +55,7 @@ impl Partition {
         let cursors = self
             .segments
             .iter()
-            .map(|segment| (segment.chain.cursor(), segment.codec.clone()))
+            .map(|segment| (segment.chain.cursor(), segment.codec.clone(), None))
             .collect();
         Scan {
             space: space.clone(),
@@ -102,7 +103,7 @@ impl Partition {
 pub struct Scan {
     space: Arc<Workspace>,
     batch_rows: usize,
-    cursors: Vec<(ChainCursor, Arc<Codec>)>,
+    cursors: Vec<(ChainCursor, Arc<Codec>, Option<Dictionaries>)>,
 }
 
 impl Scan {
@@ -110,16 +111,22 @@ impl Scan {
     pub fn claim(&mut self) -> Result<Option<PageClaim>> {
         self.space.cancel.check()?;
         let mut first: Option<(u64, usize)> = None;
-        for (index, (cursor, _)) in self.cursors.iter_mut().enumerate() {
+        for (index, (cursor, ..)) in self.cursors.iter_mut().enumerate() {
             first = first.into_iter().chain(cursor.peek()?.map(|tag| (tag, index))).min();
         }
-        let Some((cursor, codec)) = first.map(|(_, index)| &mut self.cursors[index]) else {
+        self.cursors
+            .iter_mut()
+            .for_each(|(cursor, _, loaded)| drop(loaded.take_if(|_| cursor.is_spent())));
+        let Some((cursor, codec, loaded)) = first.map(|(_, index)| &mut self.cursors[index]) else {
             self.cursors.clear();
             return Ok(None);
         };
+        let dictionaries =
+            loaded.insert(loaded.clone().map_or_else(|| codec.dictionaries(), Ok)?).clone();
         Ok(cursor.claim()?.map(|claim| PageClaim {
             claim,
             codec: codec.clone(),
+            dictionaries,
             batch_rows: self.batch_rows,
         }))
     }
@@ -127,6 +134,7 @@ impl Scan {
 
 pub struct PageClaim {
     claim: Claim,
+    dictionaries: Dictionaries,
     codec: Arc<Codec>,
     batch_rows: usize,
 }
@@ -143,6 +151,7 @@ impl PageClaim {
             tail_end: bytes.len(),
             bytes,
             codec: self.codec,
+            dictionaries: self.dictionaries,
             layout,
             rows,
             next_row: 0,
@@ -154,6 +163,7 @@ impl PageClaim {
 pub struct Page {
     bytes: Bytes,
     codec: Arc<Codec>,
+    dictionaries: Dictionaries,
     layout: usize,
     rows: usize,
     next_row: usize,
@@ -182,7 +192,7 @@ impl Page {
         let columns = layout.unpack(
             &space.pool,
             (&words, rows),
-            &self.codec.dictionaries,
+            &self.dictionaries,
             (&self.bytes, &mut self.tail_end),
         )?;
         Ok(Some(Batch::new(columns, rows)))

@@ -4,11 +4,11 @@
 //! down from the end. Rows are written as whole words, so the gap is never under one word.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cupful_column::key::{Layout, Packed, Packer, Purpose};
-use cupful_column::{Batch, Buffer, DataType, Dictionary, KIB, MIB, Result};
+use cupful_column::{Batch, Buffer, DataType, KIB, MIB, Result};
 
+use crate::codec::Codec;
 use crate::partition::Segment;
 use crate::{Chain, Partition, Workspace};
 
@@ -17,45 +17,9 @@ pub(crate) const HEADER_BYTES: usize = Chain::HEADER_BYTES + 8;
 const WORD_BYTES: usize = 8;
 /// Pages start small and grow, so that a small input over many partitions stays small.
 const FIRST_PAGE_BYTES: usize = 4 * KIB;
-const MAX_DICTIONARY_BYTES: usize = 2 * MIB;
 
 pub(crate) fn stride(layout: &Layout) -> usize {
     layout.bits().div_ceil(8).max(1)
-}
-
-/// What is needed to read one writer's pages.
-pub(crate) struct Codec {
-    pub layouts: Vec<Arc<Layout>>,
-    pub dictionaries: Vec<Option<Arc<Dictionary>>>,
-    _lease: DictionaryLease,
-}
-
-struct DictionaryLease {
-    space: Arc<Workspace>,
-    bytes: usize,
-}
-
-impl DictionaryLease {
-    fn new(space: &Arc<Workspace>, wanted: usize) -> Self {
-        let take = |left: usize| Some(left - wanted.min(left));
-        let bytes = space
-            .dictionary_bytes
-            .fetch_update(Relaxed, Relaxed, take)
-            .map_or(0, |left| wanted.min(left));
-        Self { space: space.clone(), bytes }
-    }
-
-    fn shrink_to(&mut self, bytes: usize) {
-        let spare = self.bytes.saturating_sub(bytes);
-        self.space.dictionary_bytes.fetch_add(spare, Relaxed);
-        self.bytes -= spare;
-    }
-}
-
-impl Drop for DictionaryLease {
-    fn drop(&mut self) {
-        self.shrink_to(0);
-    }
 }
 
 /// The unwritten middle of an open page. Both ends are null when no page is open.
@@ -88,7 +52,6 @@ pub struct Scatter {
     outlets: Vec<Outlet>,
     page_bytes: usize,
     sequence: u64,
-    lease: DictionaryLease,
 }
 
 impl Scatter {
@@ -103,11 +66,6 @@ impl Scatter {
         let rounded = 1 << share.max(1).ilog2();
         let page_bytes =
             (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
-        let has_text = types.iter().any(|data_type| data_type.is_view());
-        let lease = DictionaryLease::new(
-            space,
-            if has_text { (grant_bytes / 4).min(MAX_DICTIONARY_BYTES) } else { 0 },
-        );
         let next_page_bytes =
             if fan_out == 1 { page_bytes } else { page_bytes.min(FIRST_PAGE_BYTES) };
         let outlet = |_| Outlet {
@@ -120,20 +78,27 @@ impl Scatter {
         Self {
             space: space.clone(),
             types: types.clone(),
-            packer: Packer::new(&space.pool, types, Purpose::Rows, lease.bytes),
+            packer: Packer::new(&space.pool, types, Purpose::Rows, grant_bytes / 4),
             layouts: Vec::new(),
             coded_heap_bytes: 0,
             gaps: vec![CLOSED; fan_out],
             outlets: (0..fan_out).map(outlet).collect(),
             page_bytes,
             sequence: 0,
-            lease,
         }
     }
 
     /// A writer to one partition, which keeps the order of its rows.
     pub fn single(space: &Arc<Workspace>, types: &Arc<[DataType]>) -> Self {
-        Self::new(space, types, 1, 2 * MIB)
+        Self::new(space, types, 1, 3 * MIB)
+    }
+
+    /// Like [`Self::single`], for rows too few to repay a dictionary.
+    pub fn without_dictionaries(space: &Arc<Workspace>, types: &Arc<[DataType]>) -> Self {
+        Self {
+            packer: Packer::new(&space.pool, types, Purpose::Rows, 0),
+            ..Self::single(space, types)
+        }
     }
 
     /// Marks the rows that follow. Scans merge the pages of several writers in order of this mark.
@@ -274,16 +239,8 @@ impl Scatter {
 
     pub fn finish(mut self) -> Result<Vec<Partition>> {
         self.seal_all()?;
-        let Self { packer, layouts, mut lease, types, outlets, .. } = self;
-        let dictionaries = packer.into_dictionaries();
-        lease.shrink_to(
-            dictionaries
-                .iter()
-                .flatten()
-                .map(|dictionary| dictionary.values().allocated_bytes() * 3 / 2)
-                .sum(),
-        );
-        let codec = Arc::new(Codec { layouts, dictionaries, _lease: lease });
+        let Self { space, packer, layouts, types, outlets, .. } = self;
+        let codec = Arc::new(Codec::new(&space, layouts, packer.into_dictionaries())?);
         let partition = |outlet: Outlet| {
             let segments = outlet
                 .chain

@@ -98,7 +98,7 @@ pub struct Workspace {
     pub tuning: Tuning,
     pub cancel: Cancel,
     pub(crate) disk: Arc<Disk>,
-    /// Dictionaries of spilled text cannot be evicted, so all of them share this allowance.
+    /// What is left for the dictionaries of stored rows to keep in memory.
     pub(crate) dictionary_bytes: AtomicUsize,
 }
 
@@ -112,7 +112,8 @@ impl Workspace {
         spilled_bytes: Arc<AtomicU64>,
     ) -> Arc<Self> {
         let disk = Disk::new(&pool, settings, spilled_bytes, tuning.failing_spill_call);
-        let dictionary_bytes = AtomicUsize::new(pool.limit_bytes() / 8);
+        let dictionary_bytes =
+            AtomicUsize::new((pool.limit_bytes() / 10).min(tuning.max_hold_bytes));
         Arc::new(Self { pool, tuning, cancel, disk, dictionary_bytes })
     }
 
@@ -127,7 +128,8 @@ impl Workspace {
         (self.tuning.batch_bytes / row_bytes.max(1)).clamp(1, self.tuning.batch_rows)
     }
 
-    pub fn key_table(&self, types: &[DataType]) -> KeyTable {
-        KeyTable::new(&self.pool, types, self.tuning.hash_mask)
+    /// A table whose dictionaries take a small part of `grant_bytes`.
+    pub fn key_table(&self, types: &[DataType], grant_bytes: usize) -> KeyTable {
+        KeyTable::new(&self.pool, types, grant_bytes / 6, self.tuning.hash_mask)
     }
 }

@@ -62,8 +62,9 @@ pub fn parse_type(written: &str) -> Result<DataType> {
                     DataType::Decimal { precision, scale }
                 }
                 _ => {
-                    return Err(unknown()
-                        .with_help("a decimal has 1 to 38 digits, and no more places than digits"));
+                    return Err(unknown().with_help(
+                        "a decimal has 1 to 38 digits, and no more places than digits",
+                    ));
                 }
             }
         }

@@ -84,10 +84,6 @@ impl Interner {
         }
     }
 
-    pub fn used_bytes(&self) -> usize {
-        self.table.used_bytes()
-    }
-
     pub fn longest(&self) -> usize {
         self.table.cells(0).longest
     }

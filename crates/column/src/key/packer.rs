@@ -8,13 +8,13 @@ use super::CodeCache;
 use super::interner::{Interner, MAX_CODE_BITS};
 use super::layout::{ColumnLayout, Form, Lane, Layout, NULL_LANE, squeeze_head};
 use crate::simd::vectorized;
-use crate::{
-    Array, Buffer, DataType, Dictionary, Pool, Result, Vector, View, with_integer, with_width,
-};
+use crate::{Array, Buffer, DataType, Pool, Result, Vector, View, with_integer, with_width};
 
 /// After so many layouts, rows are packed at full width, so that the layouts kept stay few.
 const MAX_ROW_LAYOUTS: usize = 24;
 const MIN_DICTIONARY_BYTES: usize = 16 << 10;
+/// A larger one misses the cache so often that its codes cost more than they save.
+const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -61,7 +61,10 @@ impl Packer {
             fitted: vec![[false; 3]; types.len()],
             interners: types
                 .iter()
-                .map(|&kind| is_coded(kind).then(|| Interner::new(pool, kind, share)))
+                .map(|&kind| {
+                    is_coded(kind)
+                        .then(|| Interner::new(pool, kind, share.min(MAX_DICTIONARY_BYTES)))
+                })
                 .collect(),
             changes: 0,
         }
@@ -69,10 +72,6 @@ impl Packer {
 
     pub fn layout(&self) -> &Arc<Layout> {
         &self.layout
-    }
-
-    pub fn used_bytes(&self) -> usize {
-        self.interners.iter().flatten().map(Interner::used_bytes).sum()
     }
 
     /// No row's coded columns stand for more long text than this.
@@ -90,10 +89,12 @@ impl Packer {
     }
 
     /// The dictionaries that coded columns refer to, in any layout so far.
-    pub fn into_dictionaries(self) -> Vec<Option<Arc<Dictionary>>> {
+    pub fn into_dictionaries(self) -> Vec<Option<Array>> {
         self.interners
             .into_iter()
-            .map(|interner| Some(Dictionary::new(interner?.into_values())))
+            .map(|interner| {
+                interner.map(Interner::into_values).filter(|entries| !entries.is_empty())
+            })
             .collect()
     }
 

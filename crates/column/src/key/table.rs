@@ -11,13 +11,12 @@ use super::words::WordTable;
 use super::{CodeCache, Packer, Purpose};
 use crate::compare::{flagged_rows, mark_different};
 use crate::hash::hash_rows;
-use crate::{Array, Buffer, Builder, Cells, DataType, KIB, NO_ROW, Pool, Result, Vector};
+use crate::{Array, Buffer, Builder, Cells, DataType, NO_ROW, Pool, Result, Vector};
 
 /// Keys of up to so many bits are always their own slots.
 const DIRECT_BITS: usize = 16;
 /// Keys are inserted in runs of at most this, which bounds the scratch space.
 const CHUNK_ROWS: usize = 4096;
-const DICTIONARY_BYTES: usize = 512 * KIB;
 
 pub struct KeyTable {
     pool: Pool,
@@ -31,8 +30,9 @@ pub struct KeyTable {
 }
 
 impl KeyTable {
-    pub fn new(pool: &Pool, types: &[DataType], hash_mask: u64) -> Self {
-        let packer = Packer::new(pool, types, Purpose::Keys, DICTIONARY_BYTES);
+    /// Text is packed as codes while its dictionaries stay within `dictionary_bytes`.
+    pub fn new(pool: &Pool, types: &[DataType], dictionary_bytes: usize, hash_mask: u64) -> Self {
+        let packer = Packer::new(pool, types, Purpose::Keys, dictionary_bytes);
         Self { packer: Some(packer), hash_mask, ..Self::hashed(pool, types) }
     }
 
@@ -56,10 +56,9 @@ impl KeyTable {
         self.len() == 0
     }
 
+    /// Dictionaries aside, which have their own limit.
     pub fn used_bytes(&self) -> usize {
-        self.words.allocated_bytes()
-            + self.stored.iter().map(Builder::used_bytes).sum::<usize>()
-            + self.packer.as_ref().map_or(0, Packer::used_bytes)
+        self.words.allocated_bytes() + self.stored.iter().map(Builder::used_bytes).sum::<usize>()
     }
 
     /// Forgets the keys and expects about `expected` next. What was learned of their ranges stays.

@@ -189,7 +189,7 @@ fn in_list(args: &mut Args<'_>) -> Result<Binding> {
         let table = match &mut table {
             Some(table) => table,
             none => {
-                let mut table = KeyTable::new(call.pool, &[data_type], u64::MAX);
+                let mut table = KeyTable::new(call.pool, &[data_type], 0, u64::MAX);
                 table.insert(&[Vector::Flat(items.clone())], items.len())?;
                 none.insert(table)
             }

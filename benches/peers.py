@@ -1,0 +1,117 @@
+"""Runs one peer on one workload, with no memory limit: peers.py PEER WORKLOAD DATA OUTPUT
+
+Prints the seconds and the MiB of RSS that the query added, neither counting start-up.
+"""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import workload
+from workload import Workload
+
+Run = Callable[[Workload, str], None]
+
+
+def duckdb_peer() -> Run:
+    import duckdb
+
+    db = duckdb.connect()
+
+    def run(job: Workload, output: str) -> None:
+        *setup, last = job.statements("duckdb")
+        for name, path in job.tables.items():
+            db.execute(f"CREATE VIEW {name} AS FROM '{path}'")
+        for statement in setup:
+            db.execute(statement)
+        db.execute(f"COPY ({last}) TO '{output}'")
+
+    return run
+
+
+def polars_peer() -> Run:
+    import polars as pl
+    import polars_queries
+
+    def run(job: Workload, output: str) -> None:
+        def scan(path: str) -> pl.LazyFrame:
+            if path.endswith(".parquet"):
+                return pl.scan_parquet(path)
+            codes = {"Invoice": pl.String, "StockCode": pl.String} if "retail" in path else None
+            return pl.scan_csv(path, try_parse_dates=True, schema_overrides=codes)
+
+        tables = {name: scan(path) for name, path in job.tables.items()}
+        frame = getattr(polars_queries, job.queries[-1])(**tables)
+        if job.output == "parquet":
+            frame.sink_parquet(output, compression="snappy", engine="streaming")
+        else:
+            frame.sink_csv(output, engine="streaming")
+
+    return run
+
+
+def datafusion_peer() -> Run:
+    from datafusion import SessionConfig, SessionContext
+
+    config = SessionConfig().set("datafusion.sql_parser.enable_ident_normalization", "false")
+    context = SessionContext(config)
+
+    def run(job: Workload, output: str) -> None:
+        *setup, last = job.statements("datafusion")
+        for name, path in job.tables.items():
+            if path.endswith(".parquet"):
+                context.register_parquet(name, path)
+            else:
+                context.register_csv(name, path)
+        for statement in setup:
+            context.sql(statement).collect()
+        options = "OPTIONS ('compression' 'snappy')" if job.output == "parquet" else ""
+        context.sql(f"COPY ({last}) TO '{output}' {options}").collect()
+
+    return run
+
+
+def clickhouse_peer() -> Run:
+    from chdb import session
+
+    db = session.Session()
+    db.query("SET join_use_nulls = 1, output_format_parquet_compression_method = 'snappy'")
+
+    def run(job: Workload, output: str) -> None:
+        *setup, last = job.statements("clickhouse")
+        for name, path in job.tables.items():
+            db.query(f"CREATE VIEW {name} AS SELECT * FROM file('{Path(path).resolve()}')")
+        for statement in setup:
+            db.query(statement)
+        form = "Parquet" if job.output == "parquet" else "CSVWithNames"
+        db.query(f"INSERT INTO FUNCTION file('{output}', '{form}') {last}")
+
+    return run
+
+
+PEERS = {
+    "duckdb": duckdb_peer,
+    "polars": polars_peer,
+    "datafusion": datafusion_peer,
+    "clickhouse": clickhouse_peer,
+}
+
+
+def mebibytes(figure: str) -> float:
+    found = re.search(rf"{figure}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) / 1024 if found else float("nan")
+
+
+def main(peer: str, name: str, data: str, output: str) -> None:
+    os.chdir(data)
+    run, job = PEERS[peer](), workload.load()[name]
+    before, started = mebibytes("VmRSS"), time.perf_counter()
+    run(job, output)
+    print(time.perf_counter() - started, mebibytes("VmHWM") - before)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,141 @@
+"""Races cupful, inside a budget, against peers that have all the memory they want."""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import answers
+import make_data
+import workload
+from peers import PEERS
+from workload import HERE, Workload
+
+RUNS = 3
+# A peer that is this many times as slow as another is not run again, and is stopped at 4 times that.
+HOPELESS = 1.5
+UNITS = {"B": 2**-20, "KiB": 2**-10, "MiB": 1.0, "GiB": 2.0**10, "TiB": 2.0**20}
+
+
+class Result(NamedTuple):
+    seconds: float
+    mebibytes: float
+    spilled: str = ""
+
+
+def run_cupful(options: argparse.Namespace, job: Workload, output: Path) -> Result:
+    command = [options.cupful, "--memory", options.memory, "--stats", "-o", str(output)]
+    for name, path in job.tables.items():
+        command += ["--table", f"{name}={path}"]
+    for script in job.scripts("cupful"):
+        command += ["-f", str(script)]
+    started = time.perf_counter()
+    done = subprocess.run(command, cwd=options.data, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    # This is the kernel's high-water mark for the process, which no parent inflates.
+    figures = re.search(r"peak RSS ([\d.]+) (\w+) of .*, spilled (.*)", done.stderr)
+    if not figures:
+        raise RuntimeError(done.stderr.strip())
+    return Result(seconds, float(figures[1]) * UNITS[figures[2]], figures[3])
+
+
+def run_peer(peer: str, job: Workload, data: Path, output: Path, timeout: float | None) -> Result:
+    command = [sys.executable, str(HERE / "peers.py"), peer, job.name, str(data), str(output)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2][:200] or "killed")
+    seconds, mebibytes = done.stdout.split()[-2:]
+    return Result(float(seconds), float(mebibytes))
+
+
+def median(run: Callable[[], Result], output: Path, hopeless_seconds: float) -> Result:
+    results: list[Result] = []
+    while len(results) < RUNS and (not results or min(results).seconds < hopeless_seconds):
+        output.unlink(missing_ok=True)
+        results.append(run())
+    peak = max(result.mebibytes for result in results)
+    return sorted(results)[(len(results) - 1) // 2]._replace(mebibytes=peak)
+
+
+def race_peers(options: argparse.Namespace, job: Workload, folder: Path) -> dict[str, Result]:
+    results: dict[str, Result] = {}
+    for peer in ["duckdb", *(peer for peer in options.peers if peer != "duckdb")]:
+        output = folder / f"{peer}.{job.output}"
+        hopeless = HOPELESS * min(results.values()).seconds if results else float("inf")
+        timeout = min(4 * hopeless, hopeless + 10) + 3 if results else None
+
+        def run(peer: str = peer, output: Path = output, timeout: float | None = timeout) -> Result:
+            return run_peer(peer, job, options.data, output, timeout)
+
+        try:
+            results[peer] = median(run, output, hopeless if peer in options.peers else 0)
+        except subprocess.TimeoutExpired:
+            print(f"  {job.name}: {peer} was stopped after {timeout:.0f} s", file=sys.stderr)
+        except RuntimeError as error:
+            print(f"  {job.name}: {peer} failed: {error}", file=sys.stderr)
+    return {peer: result for peer, result in results.items() if peer in options.peers}
+
+
+def race(options: argparse.Namespace, job: Workload) -> float | None:
+    """Prints one row, and returns the ratio to the fastest peer if any ran."""
+    for path in job.tables.values():
+        with open(options.data / path, "rb") as warmed:
+            while warmed.read(1 << 24):
+                pass
+    with tempfile.TemporaryDirectory(dir=options.data) as name:
+        folder = Path(name)
+        output = folder / f"cupful.{job.output}"
+        peers = race_peers(options, job, folder)
+        cells = [
+            f"{peers[peer].seconds:.2f} / {peers[peer].mebibytes:.0f}" if peer in peers else "-"
+            for peer in options.peers
+        ]
+        try:
+            ours = median(lambda: run_cupful(options, job, output), output, float("inf"))
+        except RuntimeError as error:
+            raise RuntimeError(f"{error} (peers: {cells})") from None
+        if problem := answers.difference(job, output, folder / f"duckdb.{job.output}", options.data):
+            raise RuntimeError(f"wrong answer: {problem}")
+    ratio = min(peers.values()).seconds / ours.seconds if peers else None
+    own = [job.name, f"{ours.seconds:.3f}", f"{ours.mebibytes:.1f}", ours.spilled]
+    print("|", " | ".join([*own, *cells, f"{ratio:.2f}" if ratio else "-"]), "|", flush=True)
+    return ratio
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="workloads or suites [default: all]")
+    parser.add_argument("--data", type=lambda path: Path(path).resolve(), required=True)
+    parser.add_argument("--memory", default="64MiB")
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--cupful", default=str(HERE.parent / "target" / "release" / "cupful"))
+    options = parser.parse_args()
+    known = workload.load()
+    if unknown := set(options.names) - set(known) - {job.suite for job in known.values()}:
+        parser.error(f"no such workload or suite: {', '.join(unknown)}")
+    names = set(options.names or known)
+    jobs = [job for job in known.values() if {job.name, job.suite} & names]
+    make_data.make(options.data, {path for job in jobs for path in job.tables.values()})
+    titles = ["Workload", "Seconds", "Peak RSS, MiB", "Spilled", *options.peers, "Ratio"]
+    print("|", " | ".join(titles), "|\n|" + " --- |" * len(titles))
+    ratios, failures = [], 0
+    for job in jobs:
+        try:
+            ratios.append(race(options, job))
+        except RuntimeError as error:
+            print(f"  {job.name}: {error}", file=sys.stderr, flush=True)
+            failures += 1
+    if measured := [ratio for ratio in ratios if ratio]:
+        print(f"\nGeometric mean of {len(measured)}: {statistics.geometric_mean(measured):.2f}")
+    print("Peers show seconds / MiB added. RSS leaves out the page cache that spills pass through.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,219 @@
+//! Writes a query's result. Rows are encoded by all threads, and reach the output in order.
+
+mod csv;
+mod files;
+mod groups;
+
+use std::io::Write;
+
+use cupful_column::{DataType, Error, Result, Value};
+use cupful_csv::Dialect;
+use cupful_parquet::Compression;
+use cupful_pipeline::{Pipeline, Spool};
+use cupful_plan::{Named, Node, Order};
+use cupful_sql::{Options, Setting};
+
+use self::files::{Destination, Files};
+use self::groups::{Cuts, GroupSink};
+use crate::catalog::delimiter_option;
+use crate::query::Attempt;
+use crate::{Format, Query};
+
+/// How rows become bytes.
+#[derive(Clone, Copy)]
+enum Encoding {
+    Csv { dialect: Dialect, header: bool },
+    Parquet(Compression),
+}
+
+/// How a result is split into files.
+#[derive(Default)]
+struct Split {
+    chunks: Option<u64>,
+    rows_per_file: Option<u64>,
+    file_bytes: Option<u64>,
+    partition_by: Vec<String>,
+    row_group_rows: Option<u64>,
+}
+
+impl Encoding {
+    fn new(format: Format, options: &mut Options) -> Result<Self> {
+        if format == Format::Parquet {
+            let compression = options.take(
+                &["compression", "codec"],
+                "snappy, zstd or uncompressed",
+                |setting| match &setting.as_text()?.to_lowercase()[..] {
+                    "snappy" => Some(Compression::Snappy),
+                    "zstd" => Some(Compression::Zstd),
+                    "uncompressed" | "none" => Some(Compression::None),
+                    _ => None,
+                },
+            );
+            return Ok(Self::Parquet(compression?.unwrap_or_default()));
+        }
+        let delimiter =
+            delimiter_option(options)?.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' });
+        Ok(Self::Csv {
+            dialect: Dialect { delimiter, ..Dialect::default() },
+            header: options.flag(&["header"])?.unwrap_or(true),
+        })
+    }
+}
+
+impl Split {
+    fn new(options: &mut Options) -> Result<Self> {
+        let size = |setting: &Setting| {
+            if let Setting::Value(value) = setting {
+                crate::parse_size(&value.to_string()).ok().filter(|&bytes| bytes > 0)
+            } else {
+                None
+            }
+        };
+        let split = Self {
+            chunks: options.count(&["chunks"])?,
+            rows_per_file: options.count(&["rows_per_file"])?,
+            file_bytes: options.take(&["file_size_bytes"], "a size, such as '100MB'", size)?,
+            partition_by: options
+                .take(&["partition_by"], "a list of columns", Setting::as_texts)?
+                .unwrap_or_default(),
+            row_group_rows: options.count(&["row_group_size"])?,
+        };
+        if split.chunks.is_some()
+            && (split.rows_per_file.or(split.file_bytes).is_some()
+                || !split.partition_by.is_empty())
+        {
+            return Err(Error::query("CHUNKS cannot be combined with another way of splitting"));
+        }
+        if split.chunks.is_some_and(|chunks| chunks > files::MAX_FILES) {
+            return Err(Error::query(format!("CHUNKS can be at most {}", files::MAX_FILES)));
+        }
+        Ok(split)
+    }
+
+    fn makes_folder(&self) -> bool {
+        self.chunks.or(self.rows_per_file).or(self.file_bytes).is_some()
+            || !self.partition_by.is_empty()
+    }
+}
+
+impl Query {
+    /// Writes a file, on disk or S3, which appears only when it is complete. Returns the number of rows.
+    pub fn write(&self, path: &str, format: Format) -> Result<u64> {
+        let written = self.write_files(
+            path,
+            Encoding::new(format, &mut Options::default())?,
+            &Split::default(),
+            false,
+        )?;
+        Ok(written.iter().map(|(_, rows)| rows).sum())
+    }
+
+    /// Writes to a stream, as the rows come. Returns the number of rows.
+    pub fn write_to(&self, mut stream: impl Write + Send, format: Format) -> Result<u64> {
+        let (encoding, failed) = (Encoding::new(format, &mut Options::default())?, |cause| {
+            Error::io("writing the output", cause)
+        });
+        self.run(|attempt| {
+            let (is_visible, mut wrote) = (attempt.is_visible, false);
+            let mut emit = |bytes: &[u8]| {
+                wrote = true;
+                stream.write_all(bytes).map_err(failed)
+            };
+            let outcome =
+                write(attempt, encoding, &Split::default(), Destination::Stream(&mut emit));
+            is_visible.set(wrote);
+            outcome.and_then(|written| stream.flush().map(|()| written[0].1).map_err(failed))
+        })
+    }
+
+    pub(crate) fn copy(&self, path: &str, mut options: Options) -> Result<Self> {
+        let format = options
+            .text(&["format"])?
+            .map_or_else(|| Format::of_path(path), |name| name.parse())?;
+        let (encoding, split) = (Encoding::new(format, &mut options)?, Split::new(&mut options)?);
+        let overwrite = options.flag(&["overwrite"])?.unwrap_or(false);
+        options.finish("COPY")?;
+        self.report(
+            &[("file", DataType::Text), ("rows", DataType::Int64)],
+            self.write_files(path, encoding, &split, overwrite)?
+                .into_iter()
+                .map(|(path, rows)| vec![Value::from(path), rows.into()]),
+        )
+    }
+
+    fn write_files(
+        &self,
+        path: &str,
+        encoding: Encoding,
+        split: &Split,
+        overwrite: bool,
+    ) -> Result<Vec<(String, u64)>> {
+        // A stable sort brings each partition's rows together, so one file is open at a time.
+        let arrange = |mut relation: cupful_plan::Relation| {
+            let mut order = Vec::new();
+            for name in &split.partition_by {
+                let column = Named::resolve(
+                    &relation.names[..relation.names.len() - order.len()],
+                    None,
+                    name,
+                )?
+                .column;
+                let moved: Vec<_> =
+                    relation.names.extract_if(.., |named| named.column == column).collect();
+                relation.names.extend(moved);
+                order.push(Order::ascending(column.expr()));
+            }
+            if order.len() == relation.names.len() {
+                return Err(Error::query("PARTITION_BY must leave at least one column to write"));
+            }
+            Ok(if order.is_empty() {
+                relation
+            } else {
+                relation.map_plan(|plan| plan.then(Node::Sort { order, limit: None }))
+            })
+        };
+        let storage = self.storage();
+        let open = || match split.makes_folder() {
+            true => storage.create_folder(path, overwrite).map(Destination::Folder),
+            false => Ok(Destination::File(path.into(), storage.create(path)?)),
+        };
+        // Opened before the query runs, so that a bad path is refused at once.
+        let mut destination = Some(open()?);
+        self.run_arranged(arrange, |attempt| {
+            write(attempt, encoding, split, destination.take().map_or_else(open, Ok)?)
+        })
+    }
+}
+
+/// Returns each file and its number of rows.
+fn write(
+    attempt: Attempt<'_>,
+    encoding: Encoding,
+    split: &Split,
+    mut destination: Destination<'_>,
+) -> Result<Vec<(String, u64)>> {
+    let Attempt { context, fields, mut pipeline, .. } = attempt;
+    if let (Encoding::Csv { dialect, header }, false) = (encoding, split.makes_folder()) {
+        let rows =
+            csv::write(&context, pipeline, header.then_some(&fields), dialect, &mut |bytes| {
+                destination.write(None, bytes)
+            })?;
+        return Ok(vec![(destination.commit()?, rows)]);
+    }
+    let mut total_rows = 0;
+    if split.chunks.is_some() {
+        let rows = Spool::collect(
+            &context,
+            pipeline,
+            &fields.iter().map(|field| field.data_type).collect::<Vec<_>>(),
+        )?;
+        total_rows = rows.rows();
+        pipeline = Pipeline::from_partitions(&context, vec![rows]);
+    }
+    let (stored, partition) = fields.split_at(fields.len() - split.partition_by.len());
+    let files = Files::new(&context, stored, encoding, split.file_bytes, destination);
+    let sink =
+        GroupSink::new(&context, stored, partition, encoding, Cuts::new(split, total_rows), files);
+    pipeline.run(&context, &sink)?;
+    sink.finish()?.finish(split.chunks.unwrap_or(partition.is_empty().into()))
+}

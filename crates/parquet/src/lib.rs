@@ -1,0 +1,52 @@
+//! Reading and writing Parquet inside a budget.
+//!
+//! The `parquet` crate handles footers, indexes and the writing of page headers. Pages are read,
+//! decompressed and decoded here, because the crate allocates whatever size a page claims before its
+//! caller can see that size, and because dictionaries should reach the engine as they are.
+
+mod chunk;
+mod codecs;
+mod column;
+mod encode;
+mod footer;
+mod header;
+mod hybrid;
+mod plain;
+mod pruning;
+mod reader;
+mod schema;
+mod table;
+mod transcode;
+mod writer;
+
+pub use codecs::Compression;
+pub use reader::scan;
+pub use table::{NanosecondsFound, ParquetTable};
+pub use writer::{FileWriter, RowGroup, RowGroupEncoder};
+
+use cupful_column::Error;
+
+fn corrupt(what: impl std::fmt::Display) -> Error {
+    Error::data(format!("the Parquet data is corrupt: {what}"))
+}
+
+fn cut_short() -> Error {
+    corrupt("a page is cut short")
+}
+
+/// Reads a variable-length unsigned integer from the front of `bytes`.
+fn varint(bytes: &mut &[u8]) -> cupful_column::Result<u64> {
+    let length =
+        1 + bytes.iter().take(10).position(|byte| byte & 0x80 == 0).ok_or_else(cut_short)?;
+    let digits;
+    (digits, *bytes) = bytes.split_at(length);
+    Ok(digits.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+}
+
+fn signed_varint(bytes: &mut &[u8]) -> cupful_column::Result<i64> {
+    varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn take<'a>(bytes: &mut &'a [u8], count: usize) -> cupful_column::Result<&'a [u8]> {
+    bytes.split_off(..count).ok_or_else(cut_short)
+}

@@ -1,0 +1,75 @@
+//! A Parquet table as plain data: its files, and their columns united by name.
+
+use std::collections::HashMap;
+
+use cupful_column::{DataType, Error, Field, Result, TimeUnit};
+use cupful_files::hive::Partitioning;
+use cupful_files::{FileEntry, Storage};
+use serde::{Deserialize, Serialize};
+
+use crate::{footer, schema};
+
+/// The lesson of an INT96 timestamp that microseconds cannot hold.
+pub struct NanosecondsFound;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ParquetTable {
+    pub files: Vec<FileEntry>,
+    /// The stored columns. One that cannot be read has the null type.
+    pub fields: Vec<Field>,
+    pub partitioning: Partitioning,
+    pub int96_unit: TimeUnit,
+    /// For each field, the size of its largest chunk when decompressed.
+    pub chunk_bytes: Vec<u64>,
+    pub rows: u64,
+    pub row_groups: usize,
+}
+
+impl ParquetTable {
+    /// `unite` gives the type for a column that differs between files, if there is one.
+    pub fn open(
+        storage: &Storage,
+        files: Vec<FileEntry>,
+        int96_unit: TimeUnit,
+        unite: fn(DataType, DataType) -> Option<DataType>,
+    ) -> Result<Self> {
+        let (mut fields, mut chunk_bytes, mut known) =
+            (Vec::<Field>::new(), Vec::new(), HashMap::new());
+        let (mut rows, mut row_groups) = (0u64, 0);
+        for file in &files {
+            let (metadata, _charge) = footer::read(&storage.pool, &storage.open(file)?, false)
+                .map_err(|error| error.at(&file.path))?;
+            for (name, leaf) in
+                distinct_names(schema::columns(metadata.file_metadata().schema_descr(), int96_unit))
+            {
+                let index = *known.entry(name.to_lowercase()).or_insert(fields.len());
+                fields.extend((index == fields.len()).then(|| Field::new(&name, DataType::Null)));
+                chunk_bytes.resize(fields.len(), 0);
+                let Some(leaf) = leaf else { continue };
+                let before = fields[index].data_type;
+                fields[index].data_type = unite(before, leaf.data_type).ok_or_else(|| {
+                    Error::data(format!(
+                        "{}: the column \"{name}\" is {}, but in an earlier file it is {before}",
+                        file.path, leaf.data_type
+                    ))
+                })?;
+                let sizes = metadata
+                    .row_groups()
+                    .iter()
+                    .map(|group| group.column(leaf.index).uncompressed_size().max(0) as u64);
+                chunk_bytes[index] = sizes.fold(chunk_bytes[index], u64::max);
+            }
+            rows = rows.saturating_add(metadata.file_metadata().num_rows().max(0) as u64);
+            row_groups += metadata.num_row_groups();
+        }
+        let partitioning = Partitioning::of(files.iter().map(|file| &file.path[..]), &fields);
+        Ok(Self { files, fields, partitioning, int96_unit, chunk_bytes, rows, row_groups })
+    }
+}
+
+/// Names ignore case, so a repeat within one file gets a suffix.
+pub(crate) fn distinct_names<T>(mut columns: Vec<(String, T)>) -> Vec<(String, T)> {
+    let mut namer = cupful_column::Namer::default();
+    columns.iter_mut().for_each(|(name, _)| *name = namer.distinct(name));
+    columns
+}

@@ -1,0 +1,83 @@
+//! What is needed to read one writer's pages: its layouts and its dictionaries.
+//!
+//! Dictionaries stay in memory as far as one allowance for the whole query goes. The rest are
+//! stored as rows, which can be evicted, and each scan loads its own copy.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cupful_column::key::Layout;
+use cupful_column::{Array, Batch, Dictionary, Result};
+
+use crate::{Partition, Scatter, Workspace};
+
+pub(crate) type Dictionaries = Arc<[Option<Arc<Dictionary>>]>;
+
+pub(crate) struct Codec {
+    pub layouts: Vec<Arc<Layout>>,
+    space: Arc<Workspace>,
+    dictionaries: Kept,
+}
+
+enum Kept {
+    Resident(Dictionaries, usize),
+    Stored(Vec<Option<Partition>>),
+}
+
+impl Codec {
+    pub fn new(
+        space: &Arc<Workspace>,
+        layouts: Vec<Arc<Layout>>,
+        entries: Vec<Option<Array>>,
+    ) -> Result<Self> {
+        // Half as much again, for the hashes that a dictionary may come to hold.
+        let bytes = entries.iter().flatten().map(Array::allocated_bytes).sum::<usize>() * 3 / 2;
+        let dictionaries = if space
+            .dictionary_bytes
+            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes))
+            .is_ok()
+        {
+            Kept::Resident(
+                entries.into_iter().map(|entries| entries.map(Dictionary::new)).collect(),
+                bytes,
+            )
+        } else {
+            let store = |entries: Array| {
+                let (mut scatter, rows) = (
+                    Scatter::without_dictionaries(space, &[entries.data_type()].into()),
+                    entries.len(),
+                );
+                scatter.append(&Batch::from_arrays([entries], rows))?;
+                scatter.finish_single()
+            };
+            Kept::Stored(
+                entries
+                    .into_iter()
+                    .map(|entries| entries.map(store).transpose())
+                    .collect::<Result<_>>()?,
+            )
+        };
+        Ok(Self { layouts, space: space.clone(), dictionaries })
+    }
+
+    /// For each column, its dictionary if it has one.
+    pub fn dictionaries(&self) -> Result<Dictionaries> {
+        let load = |stored: &Partition| {
+            Ok(Dictionary::new(stored.load(&self.space)?.column(0).base().clone()))
+        };
+        match &self.dictionaries {
+            Kept::Resident(dictionaries, _) => Ok(dictionaries.clone()),
+            Kept::Stored(columns) => {
+                columns.iter().map(|stored| stored.as_ref().map(load).transpose()).collect()
+            }
+        }
+    }
+}
+
+impl Drop for Codec {
+    fn drop(&mut self) {
+        if let Kept::Resident(_, bytes) = self.dictionaries {
+            self.space.dictionary_bytes.fetch_add(bytes, Relaxed);
+        }
+    }
+}
