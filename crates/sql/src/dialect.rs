@@ -2,7 +2,9 @@
 
 use std::any::TypeId;
 
-use sqlparser::dialect::{Dialect, DuckDbDialect};
+use sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 #[derive(Debug)]
 pub(crate) struct Cupful;
@@ -27,6 +29,17 @@ impl Dialect for Cupful {
     fn is_identifier_part(&self, character: char) -> bool {
         DuckDbDialect.is_identifier_part(character)
     }
+
+    /// The parser's own table binds `||` as tightly as `*`, and `^` more loosely than `+`.
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::StringConcat | Token::Ampersand | Token::Pipe => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            Token::Caret => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
+            _ => None,
+        }
+    }
+
+    
 
     supports!(
         allow_extract_single_quotes,
