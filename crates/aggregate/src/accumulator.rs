@@ -52,6 +52,9 @@ pub(crate) fn accumulator(
             argument,
             Make(pool, aggregate, aggregate.result_type(input)),
         ),
+        false if aggregate.function == Function::Digest => {
+            Ok(Box::new(crate::digest::Digests::new(pool, aggregate.args[0])))
+        }
         false => Ok(Box::new(Best::new(pool, aggregate, input))),
     }
 }

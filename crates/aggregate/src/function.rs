@@ -60,6 +60,8 @@ pub enum Function {
         fraction: Fraction,
         discrete: bool,
     },
+    /// A stored t-digest of doubles.
+    Digest,
 }
 
 /// A function applied to columns of the input.
@@ -120,6 +122,7 @@ impl Function {
     pub fn result_type(&self, argument: DataType) -> DataType {
         match (self, argument) {
             (Self::Count, _) => DataType::Int64,
+            (Self::Digest, _) => DataType::Binary,
             (Self::Sum, DataType::Decimal { scale, .. }) => {
                 DataType::Decimal { precision: DataType::MAX_PRECISION, scale }
             }
@@ -150,7 +153,7 @@ impl Function {
     pub fn has_reducer(&self, argument: DataType) -> bool {
         match self {
             Self::Min | Self::Max => argument.physical() != Physical::View,
-            Self::First | Self::Last => false,
+            Self::First | Self::Last | Self::Digest => false,
             _ => !self.is_holistic(),
         }
     }

@@ -3,6 +3,7 @@
 mod accumulator;
 mod best;
 mod branches;
+mod digest;
 mod function;
 mod hash;
 mod ordered;

@@ -2,11 +2,12 @@
 
 /// The C library, the main stack, the arguments and the SQL.
 const RUNTIME_BYTES: usize = 3 << 20;
-const FALLBACK_CODE_BYTES: usize = 12 << 20;
+/// No run has been seen to touch more code than this, apart from S3's, which is charged when it is used.
+const MAX_CODE_BYTES: usize = 9 << 20;
 
-/// The most that the process needs outside the engine. All its code may come to be resident.
+/// The most that the process needs outside the engine.
 pub fn own_bytes() -> usize {
-    RUNTIME_BYTES + code_bytes().unwrap_or(FALLBACK_CODE_BYTES)
+    RUNTIME_BYTES + code_bytes().map_or(MAX_CODE_BYTES, |bytes| bytes.min(MAX_CODE_BYTES))
 }
 
 /// The size of the executable as it is mapped, which leaves out its symbols.

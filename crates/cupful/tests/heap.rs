@@ -39,9 +39,13 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn nothing_grows_outside_the_pool() {
-    let (session, folder) = (Session::builder().memory(32 << 20).threads(2).open().unwrap(), tempfile::tempdir().unwrap());
+    let (session, folder) = (
+        Session::builder().memory(32 << 20).threads(2).open().unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let path = |name: &str| folder.path().join(name).to_str().unwrap().to_owned();
-    let rows = "SELECT i, i * 7919 % 1000003 AS k, 'some longer text ' || i AS s FROM range(3000000) t(i)";
+    let rows =
+        "SELECT i, i * 7919 % 1000003 AS k, 'some longer text ' || i AS s FROM range(3000000) t(i)";
     session.register("t", &path("t.parquet"));
     let (csv, parquet) = (path("t.csv"), path("t.parquet"));
     for sql in [
@@ -59,7 +63,19 @@ fn nothing_grows_outside_the_pool() {
         let growth = PEAK.load(Relaxed) - before;
         assert!(growth < ALLOWED_BYTES, "{growth} bytes: {sql}");
     }
-    let repeat = |count| (0..count).for_each(|_| assert_eq!(session.sql("SELECT i % 3, max(i) FROM range(20000) t(i) GROUP BY 1").unwrap().rows().unwrap().len(), 3));
+    let repeat = |count| {
+        (0..count).for_each(|_| {
+            assert_eq!(
+                session
+                    .sql("SELECT i % 3, max(i) FROM range(20000) t(i) GROUP BY 1")
+                    .unwrap()
+                    .rows()
+                    .unwrap()
+                    .len(),
+                3
+            )
+        })
+    };
     repeat(100);
     let before = LIVE.load(Relaxed);
     repeat(1000);

@@ -132,6 +132,7 @@ impl Interpreter<'_> {
             Node::Join { kind, conditions, mark } => {
                 self.join(&plan.inputs, *kind, conditions, *mark, wanted)
             }
+            Node::Asof { pairs, matching } => self.asof(&plan.inputs, pairs, matching, wanted),
             Node::Sort { order, limit } => {
                 let mut inputs = Inputs::default();
                 let (outputs, keys) = (inputs.add_all(&exprs), inputs.add_order(order));

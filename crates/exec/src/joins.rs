@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use cupful_asof::{AsofSpec, Matching};
 use cupful_column::Result;
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::{Inequality, JoinKind, JoinSpec, Key, Output, Side};
@@ -9,9 +10,41 @@ use cupful_pipeline::Pipeline;
 use cupful_plan::{Column, Plan};
 
 use crate::inputs::Inputs;
-use crate::interpreter::{Interpreter, columns_of};
+use crate::interpreter::{Interpreter, columns_of, positions};
 
 impl Interpreter<'_> {
+    pub fn asof(
+        &mut self,
+        plans: &[Plan],
+        pairs: &[[Expr; 2]],
+        matching: &Matching,
+        wanted: &[Column],
+    ) -> Result<Pipeline> {
+        let (left_ids, mut inputs) = (
+            plans[0].column_ids(),
+            [0, 1].map(|side| Inputs(pairs.iter().map(|pair| pair[side].clone()).collect())),
+        );
+        let (from_left, from_right): (Vec<Column>, Vec<Column>) =
+            wanted.iter().partition(|column| left_ids.contains(&column.id));
+        let left_places: Vec<_> =
+            from_left.iter().map(|column| (column.id, inputs[0].add(&column.expr()))).collect();
+        let right_output = from_right.iter().map(|column| inputs[1].add(&column.expr())).collect();
+        let mut layout = vec![ColumnId::MAX; inputs[0].0.len()];
+        left_places.into_iter().for_each(|(id, place)| layout[place] = id);
+        layout.extend(from_right.iter().map(|column| column.id));
+        let spec = AsofSpec {
+            matching: matching.clone(),
+            key_count: pairs.len() - 1,
+            left_types: inputs[0].types(),
+            right_types: inputs[1].types(),
+            right_output,
+        };
+        let (context, input) = (self.context, |is_right: bool| {
+            self.compute(&plans[usize::from(is_right)], &inputs[usize::from(is_right)].0)
+        });
+        Ok(cupful_asof::asof_join(context, spec, plans[1].estimated_rows(), input)?
+            .pick(positions(&layout, wanted)?))
+    }
     pub fn join(
         &mut self,
         plans: &[Plan],

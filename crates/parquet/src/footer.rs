@@ -6,7 +6,7 @@ use parquet::file::metadata::{
     ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
 
-use crate::corrupt;
+use crate::{corrupt, thrift};
 
 /// One read of this usually holds the whole footer.
 const TAIL_BYTES: usize = 16 * KIB;
@@ -47,11 +47,27 @@ pub(crate) fn read(
         } else {
             ParquetStatisticsPolicy::SkipAll
         });
-    let metadata = ParquetMetaDataReader::decode_metadata_with_options(
-        &tail[tail.len() - 8 - length..tail.len() - 8],
-        Some(&options),
-    )
-    .map_err(corrupt)?;
+    let end = tail.len() - 8;
+    let footer = &mut tail[end - length..end];
+    vet(footer)?;
+    let metadata = ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options))
+        .map_err(corrupt)?;
     charge.resize(metadata.memory_size().max(charge.bytes()))?;
     Ok((metadata, charge))
+}
+
+/// The crate trusts a list's stated length when it allocates, so lists are first seen to be whole.
+/// It also trusts field types, and Dremio has used one number for something else: that field is
+/// given a number which nobody knows, so that it is skipped.
+fn vet(footer: &mut [u8]) -> Result<()> {
+    const BLOOM_FILTER_LENGTH: [i64; 4] = [4, 1, 3, 15];
+    let mut misfits = Vec::new();
+    thrift::walk(&mut &*footer, &mut |field| {
+        misfits.extend(
+            (field.path == BLOOM_FILTER_LENGTH && field.kind != thrift::I32)
+                .then_some(field.from_end),
+        )
+    })?;
+    misfits.into_iter().for_each(|from_end| footer[footer.len() - from_end] |= 0xf0);
+    Ok(())
 }

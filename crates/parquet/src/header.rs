@@ -2,9 +2,7 @@
 
 use cupful_column::Result;
 
-use crate::{corrupt, signed_varint, take, varint};
-
-const MAX_DEPTH: usize = 8;
+use crate::{corrupt, thrift};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -38,7 +36,11 @@ impl Header {
     /// Moves `bytes` past the header.
     pub fn read(bytes: &mut &[u8]) -> Result<Self> {
         let mut fields = Fields::default();
-        read_struct(bytes, &mut fields, 0, 0)?;
+        thrift::walk(bytes, &mut |field| match *field.path {
+            [id @ 1..=8] => fields.0[0][id as usize] = field.number,
+            [outer @ 1..=8, id @ 1..=8] => fields.0[outer as usize][id as usize] = field.number,
+            _ => {}
+        })?;
         let size = |outer: usize, id: usize| {
             let size = fields.0[outer][id]
                 .and_then(|size| i32::try_from(size).ok())
@@ -71,54 +73,5 @@ impl Header {
             values,
             encoding: encoding.unwrap_or(-1),
         })
-    }
-}
-
-fn read_struct(bytes: &mut &[u8], fields: &mut Fields, outer: usize, depth: usize) -> Result<()> {
-    let mut id = 0usize;
-    loop {
-        let tag = take(bytes, 1)?[0];
-        if tag == 0 {
-            return Ok(());
-        }
-        id = if tag >> 4 == 0 {
-            signed_varint(bytes)? as usize
-        } else {
-            id.wrapping_add(usize::from(tag >> 4))
-        };
-        let number = match tag & 15 {
-            kind @ (1 | 2) => Some(i64::from(kind == 1)),
-            4..=6 => Some(signed_varint(bytes)?),
-            kind => {
-                skip(bytes, kind, fields, if depth == 0 && id > 0 { id } else { usize::MAX }, depth)
-                    .map(|()| None)?
-            }
-        };
-        if let Some(slot) = fields.0.get_mut(outer).and_then(|fields| fields.get_mut(id)) {
-            *slot = number;
-        }
-    }
-}
-
-fn skip(
-    bytes: &mut &[u8],
-    kind: u8,
-    fields: &mut Fields,
-    outer: usize,
-    depth: usize,
-) -> Result<()> {
-    match kind {
-        _ if depth > MAX_DEPTH => Err(corrupt("a page header is nested too deeply")),
-        1..=3 => take(bytes, 1).map(drop),
-        4..=6 => varint(bytes).map(drop),
-        7 => take(bytes, 8).map(drop),
-        8 => varint(bytes).and_then(|length| take(bytes, length as usize)).map(drop),
-        9 | 10 => {
-            let tag = take(bytes, 1)?[0];
-            let count = if tag >> 4 == 15 { varint(bytes)? } else { (tag >> 4).into() };
-            (0..count).try_for_each(|_| skip(bytes, tag & 15, fields, usize::MAX, depth + 1))
-        }
-        12 => read_struct(bytes, fields, outer, depth + 1),
-        _ => Err(corrupt("a page header has an unknown field type")),
     }
 }

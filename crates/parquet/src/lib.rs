@@ -16,6 +16,7 @@ mod pruning;
 mod reader;
 mod schema;
 mod table;
+mod thrift;
 mod transcode;
 mod writer;
 

@@ -62,6 +62,13 @@ impl<T> InOrder<T> {
         self.state.lock().head == number
     }
 
+    /// Waits until all items before this one have been delivered. False if they never will be.
+    pub fn wait_for_turn(&self, number: u64) -> bool {
+        let mut state = self.state.lock();
+        self.advanced.wait_while(&mut state, |state| state.head != number && !state.abandoned);
+        !state.abandoned
+    }
+
     /// Adds an item, and delivers every one whose turn has come. Only one thread delivers at a time.
     pub fn submit(
         &self,

@@ -63,7 +63,8 @@ fn look_up(name: &str) -> Option<(Function, usize, usize)> {
         "string_agg" | "group_concat" | "listagg" => {
             return Some((Function::StringAgg { separator: ",".into() }, 1, 2));
         }
-        "quantile_cont" | "percentile_cont" | "percentile" => return Some((median(false)?, 2, 2)),
+        "quantile_cont" | "percentile_cont" | "percentile" | "approx_quantile"
+        | "approx_percentile" => return Some((median(false)?, 2, 2)),
         "quantile_disc" | "percentile_disc" | "quantile" => return Some((median(true)?, 2, 2)),
         "covar_samp" => return pairs(Statistic::CovarianceSample),
         "covar_pop" => return pairs(Statistic::CovariancePopulation),

@@ -29,7 +29,9 @@ impl Plan {
             Node::Limit { limit, .. } => input(0).min(limit.unwrap_or(u64::MAX) as f64),
             Node::Union(_) => (0..self.inputs.len()).map(input).sum(),
             Node::With { .. } => input(1),
-            Node::Project(_) | Node::Window { .. } | Node::Sort { .. } => input(0),
+            Node::Project(_) | Node::Asof { .. } | Node::Window { .. } | Node::Sort { .. } => {
+                input(0)
+            }
         }
     }
 }

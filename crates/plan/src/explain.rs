@@ -69,6 +69,12 @@ impl Display for Node {
                 "Limit {} from {offset}",
                 limit.map_or("all".into(), |limit| limit.to_string())
             ),
+            Self::Asof { pairs, matching } => write!(
+                out,
+                "As-of join {:?} [{}]",
+                matching.direction,
+                list(pairs, |[left, right]| format!("{left} ~ {right}"))
+            ),
             Self::Union(_) => write!(out, "Union"),
             Self::With { id } => write!(out, "With shared {id}"),
             Self::Shared { id, columns, .. } => write!(

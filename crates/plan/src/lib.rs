@@ -1,5 +1,6 @@
 //! Query plans as plain data, the name and type resolution that builds them, and their rewrites.
 
+mod asof;
 mod calls;
 mod estimate;
 mod explain;
@@ -9,6 +10,7 @@ mod rules;
 mod selection;
 mod source;
 
+pub use asof::AsofTerm;
 pub use calls::{
     AggregateCall, CallOptions, FrameBound, FrameUnits, Order, WindowCall, WindowKey, is_aggregate,
 };

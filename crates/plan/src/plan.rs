@@ -72,6 +72,11 @@ pub enum Node {
         conditions: Vec<Expr>,
         mark: Option<ColumnId>,
     },
+    /// Pairs of a left and a right value: the keys, then the time.
+    Asof {
+        pairs: Vec<[Expr; 2]>,
+        matching: cupful_asof::Matching,
+    },
     /// With a `limit`, only so many rows are wanted, though more may come.
     Sort {
         order: Vec<Order>,
@@ -153,7 +158,7 @@ impl Plan {
             Node::Join { kind: JoinKind::Semi | JoinKind::Anti | JoinKind::Mark, mark, .. } => {
                 input(0).chain(mark.map(|id| Column { id, data_type: DataType::Boolean })).collect()
             }
-            Node::Join { .. } => input(0).chain(input(1)).collect(),
+            Node::Join { .. } | Node::Asof { .. } => input(0).chain(input(1)).collect(),
             Node::Union(columns) => columns.iter().map(|(column, _)| *column).collect(),
         }
     }
@@ -165,7 +170,7 @@ impl Plan {
     /// Whether the order of the rows is defined, so that it may settle ties.
     pub fn is_ordered(&self) -> bool {
         match self.node {
-            Node::Aggregate { .. } | Node::Join { .. } => false,
+            Node::Aggregate { .. } | Node::Join { .. } | Node::Asof { .. } => false,
             Node::Sort { .. } => true,
             Node::Window { ref key, .. } if !key.partition.is_empty() => false,
             Node::With { .. } => self.inputs[1].is_ordered(),
@@ -196,6 +201,7 @@ impl Node {
                 .exprs_mut()
                 .chain(windows.iter_mut().flat_map(|(_, call)| call.exprs_mut()))
                 .collect(),
+            Self::Asof { pairs, .. } => pairs.iter_mut().flatten().collect(),
             Self::Sort { order, .. } => order.iter_mut().map(|order| &mut order.expr).collect(),
             Self::Values { .. }
             | Self::Limit { .. }

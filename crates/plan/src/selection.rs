@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use cupful_column::{Error, Result};
+use cupful_aggregate::Function;
+use cupful_column::{DataType, Error, Result};
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::JoinKind;
 
-use crate::{AggregateCall, Ids, Named, Node, Plan, WindowCall, WindowKey};
+use crate::{AggregateCall, CallOptions, Ids, Named, Node, Plan, WindowCall, WindowKey};
 
 /// A subquery, as the right side of a join that gives each row its result.
 pub struct Attachment {
@@ -35,7 +36,31 @@ fn register<T: PartialEq>(ids: &Ids, known: &mut Vec<(ColumnId, T)>, call: T) ->
 }
 
 impl Selection {
-    pub fn add_aggregate(&mut self, ids: &Ids, mut call: AggregateCall) -> Result<Expr> {
+    pub fn call_aggregate(
+        &mut self,
+        ids: &Ids,
+        name: &str,
+        args: Vec<Expr>,
+        options: CallOptions,
+    ) -> Result<Expr> {
+        let call = AggregateCall::bind(name, args, options)?;
+        match call.function {
+            // The digest is the aggregate, so several percentiles of one column share it.
+            Function::Quantile { fraction, .. }
+                if name.starts_with("approx") && call.args[0].data_type.is_numeric() =>
+            {
+                let args = vec![call.args[0].clone().cast(DataType::Float64)?];
+                let digest = self.add_aggregate(
+                    ids,
+                    AggregateCall { function: Function::Digest, args, ..call },
+                )?;
+                Expr::call("digest_quantile", [digest, Expr::literal(fraction.get())])
+            }
+            _ => self.add_aggregate(ids, call),
+        }
+    }
+
+    fn add_aggregate(&mut self, ids: &Ids, mut call: AggregateCall) -> Result<Expr> {
         if call.exprs_mut().any(|expr| self.has_aggregate(expr) || self.has_window(expr)) {
             return Err(Error::query(
                 "an aggregate cannot contain an aggregate or a window function",

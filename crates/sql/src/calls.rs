@@ -2,9 +2,7 @@
 
 use cupful_column::{Error, Result, parse};
 use cupful_expr::Expr;
-use cupful_plan::{
-    AggregateCall, CallOptions, FrameBound, FrameUnits, WindowCall, WindowKey, is_aggregate,
-};
+use cupful_plan::{CallOptions, FrameBound, FrameUnits, WindowCall, WindowKey, is_aggregate};
 use cupful_window::Frame;
 use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, WindowFrameBound,
@@ -33,7 +31,7 @@ impl Scope<'_> {
             );
         }
         if is_grouped {
-            return self.selection.add_aggregate(ids, AggregateCall::bind(&name, args, options)?);
+            return self.selection.call_aggregate(ids, &name, args, options);
         }
         if cupful_expr::find_function(&name).is_err()
             && WindowCall::bind(&name, args.clone(), CallOptions::default(), Frame::default())

@@ -33,13 +33,13 @@ impl Dialect for Cupful {
     /// The parser's own table binds `||` as tightly as `*`, and `^` more loosely than `+`.
     fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
         match parser.peek_token_ref().token {
-            Token::StringConcat | Token::Ampersand | Token::Pipe => Some(Ok(self.prec_value(Precedence::PlusMinus) - 1)),
+            Token::StringConcat | Token::Ampersand | Token::Pipe => {
+                Some(Ok(self.prec_value(Precedence::PlusMinus) - 1))
+            }
             Token::Caret => Some(Ok(self.prec_value(Precedence::MulDivModOp) + 1)),
             _ => None,
         }
     }
-
-    
 
     supports!(
         allow_extract_single_quotes,

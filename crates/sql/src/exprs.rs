@@ -103,9 +103,11 @@ impl<'a> Scope<'a> {
                     Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }),
                 ) => literals::number(&format!("-{}", text.replace('_', ""))).map(Expr::literal),
                 // A sign binds more tightly than a power, though the parser has it the other way.
-                (UnaryOperator::Minus, Sql::BinaryOp { left, op, right }) => {
-                    binary(op, self.bind(&Sql::UnaryOp { op: UnaryOperator::Minus, expr: left.clone() })?, self.bind(right)?)
-                }
+                (UnaryOperator::Minus, Sql::BinaryOp { left, op, right }) => binary(
+                    op,
+                    self.bind(&Sql::UnaryOp { op: UnaryOperator::Minus, expr: left.clone() })?,
+                    self.bind(right)?,
+                ),
                 (UnaryOperator::Minus, _) => self.call("negate", [&**inner]),
                 (UnaryOperator::Plus, _) => self.bind(inner),
                 (UnaryOperator::Not, _) => self.call("not", [&**inner]),

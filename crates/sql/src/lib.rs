@@ -1,6 +1,7 @@
 //! SQL to plans. Every node of the syntax tree is bound exhaustively, so a clause that is not
 //! supported is refused by name, never ignored.
 
+mod asof;
 mod binder;
 mod calls;
 mod dialect;
@@ -11,6 +12,7 @@ mod select;
 mod statement;
 mod subqueries;
 mod tables;
+mod tokens;
 
 pub use binder::{Catalog, Table};
 pub use literals::parse_type;

@@ -5,14 +5,12 @@ use cupful_plan::Relation;
 use sqlparser::ast;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::binder::Binder;
 use crate::dialect::Cupful;
-use crate::{Catalog, Options, refuse};
+use crate::{Catalog, Options, asof, refuse, tokens};
 
-/// Trees are walked recursively, so their depth must be bounded before they are built.
-const MAX_CHAIN: usize = 1000;
 const MAX_NESTING: usize = 120;
 
 /// A parsed query, which can be bound any number of times.
@@ -63,7 +61,9 @@ pub fn parse(script: &str) -> Result<Vec<Statement>> {
     let tokens = Tokenizer::new(&Cupful, script.trim_start_matches('\u{feff}'))
         .tokenize_with_location()
         .map_err(|error| syntax(error.into()))?;
-    check_chains(&tokens)?;
+    tokens::check_chains(&tokens)?;
+    let mut tokens = tokens::with_selects(tokens);
+    asof::rewrite(&mut tokens)?;
     let (mut parser, mut statements) = (
         Parser::new(&Cupful).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens),
         Vec::new(),
@@ -78,77 +78,6 @@ pub fn parse(script: &str) -> Result<Vec<Statement>> {
             parser.expect_token(&Token::SemiColon).map_err(syntax)?;
         }
     }
-}
-
-/// The parser builds `a + b + c` in a loop, out of reach of its own limit, though the tree is deep.
-fn check_chains(tokens: &[TokenWithSpan]) -> Result<()> {
-    // For each open bracket: its operators since the last comma, and its set operations and tables.
-    let mut open = vec![[0, 0]];
-    let (mut depth, mut is_from) = (0, false);
-    for token in tokens {
-        let keyword = if let Token::Word(word) = &token.token { Some(word.keyword) } else { None };
-        let last = open.len() - 1;
-        is_from = keyword == Some(Keyword::FROM)
-            || (is_from
-                && !matches!(
-                    keyword,
-                    Some(Keyword::SELECT | Keyword::WHERE | Keyword::BY | Keyword::VALUES)
-                ));
-        let step = match (&token.token, keyword) {
-            (Token::LParen | Token::LBracket, _) => {
-                is_from = false;
-                open.push([0, 0]);
-                continue;
-            }
-            (Token::RParen | Token::RBracket, _) if last > 0 => {
-                depth -= open.pop().map_or(0, |[operators, tables]| operators + tables);
-                continue;
-            }
-            (Token::SemiColon, _) => {
-                (open, depth) = (vec![[0, 0]], 0);
-                continue;
-            }
-            (Token::Comma, _) if is_from => 1,
-            (Token::Comma, _) | (_, Some(Keyword::WHEN | Keyword::SELECT)) => {
-                depth -= std::mem::take(&mut open[last][0]);
-                continue;
-            }
-            (_, Some(Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::JOIN)) => 1,
-            (
-                _,
-                Some(
-                    Keyword::AND
-                    | Keyword::OR
-                    | Keyword::IS
-                    | Keyword::IN
-                    | Keyword::LIKE
-                    | Keyword::ILIKE
-                    | Keyword::AT
-                    | Keyword::COLLATE
-                    | Keyword::NOTNULL,
-                ),
-            ) => 0,
-            (
-                Token::Word(_)
-                | Token::Number(..)
-                | Token::SingleQuotedString(_)
-                | Token::Whitespace(_)
-                | Token::Period
-                | Token::Eq,
-                _,
-            ) => continue,
-            _ => 0,
-        };
-        open[last][step] += 1;
-        depth += 1;
-        if depth > MAX_CHAIN {
-            return Err(Error::query(format!(
-                "the query chains more than {MAX_CHAIN} operators, joins or set operations"
-            ))
-            .with_help("a long OR of equalities can be an IN list"));
-        }
-    }
-    Ok(())
 }
 
 fn query(parser: &mut Parser<'_>) -> Result<Query> {

@@ -26,9 +26,11 @@ impl Binder<'_> {
         table.joins.iter().try_fold(
             self.factor(&table.relation, outer)?,
             |left, ast::Join { relation, global, join_operator }| {
-                refuse([(*global, "GLOBAL JOIN")])?;
                 let right = self.factor(relation, outer)?;
                 let (kind, constraint) = match join_operator {
+                    JoinOperator::AsOf { match_condition, constraint } => {
+                        return self.asof(left, right, Some(match_condition), constraint, true);
+                    }
                     JoinOperator::CrossJoin(JoinConstraint::None) => {
                         return left.join(right, JoinKind::Inner, Expr::literal(true));
                     }
@@ -56,7 +58,15 @@ impl Binder<'_> {
                     }
                     _ => return Err(Error::unsupported("this kind of join")),
                 };
-                self.join(left, right, kind, constraint, outer)
+                refuse([(
+                    *global && !matches!(kind, JoinKind::Inner | JoinKind::Left),
+                    "an as-of join other than inner or left",
+                )])?;
+                if *global {
+                    self.asof(left, right, None, constraint, kind == JoinKind::Left)
+                } else {
+                    self.join(left, right, kind, constraint, outer)
+                }
             },
         )
     }

@@ -27,7 +27,13 @@ fn succeeded(command: &mut Command) -> Output {
 fn within(mebibytes: u32, command: &mut Command) -> (String, bool) {
     let output = succeeded(command.args(["--stats", "--memory", &format!("{mebibytes}MiB")]));
     let stats = text(&output.stderr);
-    let peak: f64 = stats.split_once("peak RSS ").and_then(|(_, rest)| rest.split_once(" MiB of")).expect(&stats).0.parse().unwrap();
+    let peak: f64 = stats
+        .split_once("peak RSS ")
+        .and_then(|(_, rest)| rest.split_once(" MiB of"))
+        .expect(&stats)
+        .0
+        .parse()
+        .unwrap();
     assert!(peak <= mebibytes.into(), "{command:?}: {stats}");
     (text(&output.stdout), !stats.contains("spilled 0 B"))
 }

@@ -6,7 +6,8 @@ use cupful::{ErrorKind, Format, Session, Tuning};
 
 use crate::{lines, session};
 
-const NUMBERS: &str = "(SELECT i, i % 7 AS k, 'text that is long ' || i % 50 AS s FROM range(60) t(i))";
+const NUMBERS: &str =
+    "(SELECT i, i % 7 AS k, 'text that is long ' || i % 50 AS s FROM range(60) t(i))";
 const ENDLESS: &str = "SELECT count(*) FROM range(1000000000000) t(i) WHERE i % 7 = 3";
 const LARGE_SORT: &str = "SELECT i FROM range(6000000) t(i) ORDER BY i * 7919 % 1000003";
 
@@ -22,12 +23,17 @@ fn every_failing_spill_call_is_an_error_and_leaks_nothing() {
         let run = |failing_spill_call| {
             let session = session(Tuning { failing_spill_call, ..Tuning::tiny() }, 1);
             let path = folder.path().join("out.parquet");
-            let outcome = session.sql(&format!("WITH n AS {NUMBERS} {sql}")).unwrap().write(path.to_str().unwrap(), Format::Parquet);
+            let outcome = session
+                .sql(&format!("WITH n AS {NUMBERS} {sql}"))
+                .unwrap()
+                .write(path.to_str().unwrap(), Format::Parquet);
             assert_eq!(session.used_bytes().0, 0, "{sql}");
             assert_eq!(folder.path().read_dir().unwrap().count(), usize::from(outcome.is_ok()));
             outcome.inspect(|_| std::fs::remove_file(path).unwrap())
         };
-        let failures = (0..).map_while(|call| run(Some(call)).err()).inspect(|error| assert!(error.message().contains("injected failure"), "{error}"));
+        let failures = (0..)
+            .map_while(|call| run(Some(call)).err())
+            .inspect(|error| assert!(error.message().contains("injected failure"), "{error}"));
         let calls = failures.count() as u64;
         assert!(calls > 20, "{sql} made only {calls} calls");
         // A failure that was swallowed would have ended the sweep early.
@@ -39,7 +45,10 @@ fn every_failing_spill_call_is_an_error_and_leaks_nothing() {
 fn the_spill_limit_is_a_budget_error() {
     let session = Session::builder().memory(32 << 20).max_spill(1 << 20).open().unwrap();
     let error = lines(&session, LARGE_SORT).unwrap_err();
-    assert_eq!((error.kind(), error.help()), (ErrorKind::Budget, Some("raise --max-spill or --memory")));
+    assert_eq!(
+        (error.kind(), error.help()),
+        (ErrorKind::Budget, Some("raise --max-spill or --memory"))
+    );
     assert_eq!(lines(&session, "SELECT 1").unwrap(), ["1"]);
     assert_eq!(session.used_bytes().0, 0);
 }
@@ -47,7 +56,12 @@ fn the_spill_limit_is_a_budget_error() {
 #[test]
 fn an_unusable_spill_folder_is_named() {
     let session = Session::builder().memory(32 << 20).temp_dir("/no/such/folder").open().unwrap();
-    assert!(lines(&session, LARGE_SORT).unwrap_err().message().starts_with("spilling to /no/such/folder"));
+    assert!(
+        lines(&session, LARGE_SORT)
+            .unwrap_err()
+            .message()
+            .starts_with("spilling to /no/such/folder")
+    );
 }
 
 #[test]
@@ -91,7 +105,10 @@ fn a_stalled_reader_leaves_room_for_other_queries() {
     let session = session(Tuning::default(), 2);
     let mut stalled = session.sql(LARGE_SORT).unwrap().batches().unwrap();
     let mut rows = stalled.next().unwrap().unwrap().rows();
-    assert_eq!(lines(&session, &format!("SELECT count(*) FROM ({LARGE_SORT})")).unwrap(), ["6000000"]);
+    assert_eq!(
+        lines(&session, &format!("SELECT count(*) FROM ({LARGE_SORT})")).unwrap(),
+        ["6000000"]
+    );
     rows += stalled.map(|batch| batch.unwrap().rows()).sum::<usize>();
     assert_eq!(rows, 6_000_000);
 }
@@ -100,7 +117,10 @@ fn a_stalled_reader_leaves_room_for_other_queries() {
 fn open_results_that_fill_the_budget_are_an_error_not_a_deadlock() {
     let (session, (sender, receiver)) = (session(Tuning::default(), 2), mpsc::channel());
     let open = || session.sql("FROM range(1000000000000)")?.batches();
-    let error = std::iter::repeat_with(open).take(64).find_map(|batches| batches.map(|batches| sender.send(batches).unwrap()).err()).unwrap();
+    let error = std::iter::repeat_with(open)
+        .take(64)
+        .find_map(|batches| batches.map(|batches| sender.send(batches).unwrap()).err())
+        .unwrap();
     assert!(error.message().contains("still open"), "{error}");
     assert!(receiver.try_iter().count() >= 2);
     assert!(open().is_ok());

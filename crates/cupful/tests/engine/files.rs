@@ -21,12 +21,20 @@ impl Folder {
     /// `@` stands for the folder, in the SQL and in what comes back.
     fn run(&self, sql: &str) -> Result<Vec<String>, String> {
         let path = self.0.path().to_str().unwrap();
-        let outcome = lines(&self.1, &sql.replace('@', path)).map_err(|error| error.to_string().replace(path, "@"));
+        let outcome = lines(&self.1, &sql.replace('@', path))
+            .map_err(|error| error.to_string().replace(path, "@"));
         outcome.map(|lines| lines.iter().map(|line| line.replace(path, "@")).collect())
     }
 
     fn names(&self, within: &str) -> Vec<String> {
-        let mut names: Vec<_> = self.0.path().join(within).read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = self
+            .0
+            .path()
+            .join(within)
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -44,22 +52,38 @@ fn csv_reads_the_same_however_it_was_saved_and_wherever_blocks_end() {
         clean.replace('\n', "\r").replace(",\rc", ",\nc"),
         clean.replace(',', ";").replace("\";\nc", "\",\nc"),
     ];
-    for (text, batch_bytes) in saved.iter().flat_map(|text| [1, 8, 16, 1 << 20].map(|batch_bytes| (text, batch_bytes))) {
+    for (text, batch_bytes) in
+        saved.iter().flat_map(|text| [1, 8, 16, 1 << 20].map(|batch_bytes| (text, batch_bytes)))
+    {
         let folder = Folder::new(Tuning { batch_bytes, ..Tuning::default() });
         folder.put("t.csv", text);
-        let expected = ["2 a \"b\",\nc 2024-02-01", "3 NULL NULL", "4  2024-03-01", "5 5\" nail 2024-03-02"];
-        assert_eq!(folder.run("SELECT id + 1, note, day + 1 FROM '@/t.csv'").unwrap(), expected, "{text:?} {batch_bytes}");
+        let expected =
+            ["2 a \"b\",\nc 2024-02-01", "3 NULL NULL", "4  2024-03-01", "5 5\" nail 2024-03-02"];
+        assert_eq!(
+            folder.run("SELECT id + 1, note, day + 1 FROM '@/t.csv'").unwrap(),
+            expected,
+            "{text:?} {batch_bytes}"
+        );
     }
 }
 
 #[test]
 fn a_late_value_widens_its_column() {
     let folder = Folder::new(Tuning::default());
-    folder.put("t.csv", format!("a,b,c\n{}2.5,0870,12345678901234567890\n", "1,1,1\n".repeat(100_000)));
-    assert_eq!(folder.run("SELECT sum(a), min(b), max(c) FROM '@/t.csv'").unwrap(), ["100002.5 0870 12345678901234567890"]);
+    folder.put(
+        "t.csv",
+        format!("a,b,c\n{}2.5,0870,12345678901234567890\n", "1,1,1\n".repeat(100_000)),
+    );
+    assert_eq!(
+        folder.run("SELECT sum(a), min(b), max(c) FROM '@/t.csv'").unwrap(),
+        ["100002.5 0870 12345678901234567890"]
+    );
     folder.put("u.csv", format!("size\n{}1.5k\n", "1\n".repeat(100_000)));
     let error = folder.run("SELECT sum(size) FROM '@/u.csv'").unwrap_err();
-    assert!(error.starts_with("@/u.csv, line 100002, column \"size\": expected BIGINT, found \"1.5k\""), "{error}");
+    assert!(
+        error.starts_with("@/u.csv, line 100002, column \"size\": expected BIGINT, found \"1.5k\""),
+        "{error}"
+    );
 }
 
 #[test]
@@ -67,8 +91,14 @@ fn malformed_csv_is_an_error_with_its_line() {
     let folder = Folder::new(Tuning::tiny());
     for (contents, expected) in [
         (&b"a,b\n1,2\n1,2,3\n1,2\n"[..], "@/t.csv, line 3: expected 2 fields, found 3"),
-        (b"a,b\n1,2\n1,\"open\n3,4\n", "@/t.csv, line 3: a quote opens in this row and never closes"),
-        (b"a,b\nx,y\nx,\xa35\n", "@/t.csv, line 3, column \"b\": \"\\xa35\" is not UTF-8\nhelp: save the file as UTF-8"),
+        (
+            b"a,b\n1,2\n1,\"open\n3,4\n",
+            "@/t.csv, line 3: a quote opens in this row and never closes",
+        ),
+        (
+            b"a,b\nx,y\nx,\xa35\n",
+            "@/t.csv, line 3, column \"b\": \"\\xa35\" is not UTF-8\nhelp: save the file as UTF-8",
+        ),
         (b"", "@/t.csv: the file is empty"),
     ] {
         folder.put("t.csv", contents);
@@ -80,8 +110,16 @@ fn malformed_csv_is_an_error_with_its_line() {
 fn random_tables_survive_parquet() {
     crate::properties::check(|dice, folder: &Path| {
         let (table, path) = (Table::random(dice, folder, 500), folder.join("t.parquet"));
-        let options = format!("COMPRESSION {}, ROW_GROUP_SIZE {}", dice.pick(&["snappy", "zstd", "uncompressed"]), dice.pick(&[7, 100, 1000]));
-        lines(&session(dice.pick(&[Tuning::tiny(), Tuning::default()]), 2), &format!("COPY (FROM {}) TO '{}' ({options})", table.sql, path.display())).unwrap();
+        let options = format!(
+            "COMPRESSION {}, ROW_GROUP_SIZE {}",
+            dice.pick(&["snappy", "zstd", "uncompressed"]),
+            dice.pick(&[7, 100, 1000])
+        );
+        lines(
+            &session(dice.pick(&[Tuning::tiny(), Tuning::default()]), 2),
+            &format!("COPY (FROM {}) TO '{}' ({options})", table.sql, path.display()),
+        )
+        .unwrap();
         Table { sql: format!("'{}'", path.display()), ..table }.filtered(dice).sorted(dice)
     });
 }
@@ -90,10 +128,22 @@ fn random_tables_survive_parquet() {
 fn chunks_are_consecutive_and_differ_by_at_most_one_row() {
     for (format, tuning) in [("parquet", Tuning::default()), ("csv", Tuning::tiny())] {
         let folder = Folder::new(tuning);
-        let report = folder.run(&format!("COPY (FROM range(1003)) TO '@/out' (FORMAT {format}, CHUNKS 4)")).unwrap();
-        assert_eq!(report, [(0, 251), (1, 251), (2, 251), (3, 250)].map(|(part, rows)| format!("@/out/part-0000{part}.{format} {rows}")));
+        let report = folder
+            .run(&format!("COPY (FROM range(1003)) TO '@/out' (FORMAT {format}, CHUNKS 4)"))
+            .unwrap();
+        assert_eq!(
+            report,
+            [(0, 251), (1, 251), (2, 251), (3, 250)]
+                .map(|(part, rows)| format!("@/out/part-0000{part}.{format} {rows}"))
+        );
         assert_eq!(folder.run("FROM '@/out'").unwrap(), folder.run("FROM range(1003)").unwrap());
-        assert_eq!(folder.run(&format!("COPY (FROM range(1)) TO '@/few' (FORMAT {format}, CHUNKS 3)")).unwrap().len(), 3);
+        assert_eq!(
+            folder
+                .run(&format!("COPY (FROM range(1)) TO '@/few' (FORMAT {format}, CHUNKS 3)"))
+                .unwrap()
+                .len(),
+            3
+        );
         assert_eq!(folder.run("SELECT count(*) FROM '@/few/*'").unwrap(), ["1"]);
     }
 }
@@ -101,33 +151,80 @@ fn chunks_are_consecutive_and_differ_by_at_most_one_row() {
 #[test]
 fn files_split_by_rows_and_by_size() {
     let folder = Folder::new(Tuning::default());
-    let report = folder.run("COPY (FROM range(250)) TO '@/rows' (FORMAT parquet, ROWS_PER_FILE 100)").unwrap();
-    assert_eq!(report.iter().map(|line| line.split_once(' ').unwrap().1).collect::<Vec<_>>(), ["100", "100", "50"]);
-    folder.run("COPY (FROM range(500000)) TO '@/size' (FORMAT csv, FILE_SIZE_BYTES '500KB')").unwrap();
-    let sizes: Vec<_> = folder.names("size").iter().map(|name| folder.0.path().join("size").join(name).metadata().unwrap().len()).collect();
-    assert!(sizes.len() > 4 && sizes[..sizes.len() - 1].iter().all(|size| (500_000..800_000).contains(size)), "{sizes:?}");
+    let report = folder
+        .run("COPY (FROM range(250)) TO '@/rows' (FORMAT parquet, ROWS_PER_FILE 100)")
+        .unwrap();
+    assert_eq!(
+        report.iter().map(|line| line.split_once(' ').unwrap().1).collect::<Vec<_>>(),
+        ["100", "100", "50"]
+    );
+    folder
+        .run("COPY (FROM range(500000)) TO '@/size' (FORMAT csv, FILE_SIZE_BYTES '500KB')")
+        .unwrap();
+    let sizes: Vec<_> = folder
+        .names("size")
+        .iter()
+        .map(|name| folder.0.path().join("size").join(name).metadata().unwrap().len())
+        .collect();
+    assert!(
+        sizes.len() > 4
+            && sizes[..sizes.len() - 1].iter().all(|size| (500_000..800_000).contains(size)),
+        "{sizes:?}"
+    );
 }
 
 #[test]
 fn partition_values_stay_values() {
-    let (folder, rows) = (Folder::new(Tuning::tiny()), "FROM (VALUES ('../x', 1), ('a/b', 2), (NULL, 3), ('NULL', 4), ('', 5), ('..', 6), ('a/b', 7)) t(k, v)");
+    let (folder, rows) = (
+        Folder::new(Tuning::tiny()),
+        "FROM (VALUES ('../x', 1), ('a/b', 2), (NULL, 3), ('NULL', 4), ('', 5), ('..', 6), ('a/b', 7)) t(k, v)",
+    );
     for format in ["parquet", "csv"] {
-        folder.run(&format!("COPY ({rows}) TO '@/out' (FORMAT {format}, PARTITION_BY (k), OVERWRITE)")).unwrap();
+        folder
+            .run(&format!(
+                "COPY ({rows}) TO '@/out' (FORMAT {format}, PARTITION_BY (k), OVERWRITE)"
+            ))
+            .unwrap();
         assert_eq!((folder.names(""), folder.names("out").len()), (vec!["out".into()], 6));
-        assert_eq!(folder.run("SELECT k, v FROM '@/out' ORDER BY v").unwrap(), folder.run(rows).unwrap());
+        assert_eq!(
+            folder.run("SELECT k, v FROM '@/out' ORDER BY v").unwrap(),
+            folder.run(rows).unwrap()
+        );
         assert_eq!(folder.run("SELECT v FROM '@/out' WHERE k = 'a/b'").unwrap(), ["2", "7"]);
     }
 }
 
 #[test]
 fn a_failed_or_refused_write_changes_nothing() {
-    let (folder, failing) = (Folder::new(Tuning::tiny()), "(SELECT 1 // (900 - i) AS x FROM range(1000) t(i))");
+    let (folder, failing) =
+        (Folder::new(Tuning::tiny()), "(SELECT 1 // (900 - i) AS x FROM range(1000) t(i))");
     folder.run("COPY (SELECT 7 AS x) TO '@/one.parquet'; COPY (SELECT 7 AS x) TO '@/many' (FORMAT parquet, CHUNKS 1)").unwrap();
-    assert!(folder.run(&format!("COPY {failing} TO '@/one.parquet'")).unwrap_err().contains("division by zero"));
-    assert!(folder.run(&format!("COPY {failing} TO '@/many' (FORMAT parquet, ROWS_PER_FILE 10, OVERWRITE)")).is_err());
-    assert!(folder.run("COPY (SELECT 8) TO '@/many' (FORMAT parquet, CHUNKS 2)").unwrap_err().contains("add OVERWRITE"));
+    assert!(
+        folder
+            .run(&format!("COPY {failing} TO '@/one.parquet'"))
+            .unwrap_err()
+            .contains("division by zero")
+    );
+    assert!(
+        folder
+            .run(&format!(
+                "COPY {failing} TO '@/many' (FORMAT parquet, ROWS_PER_FILE 10, OVERWRITE)"
+            ))
+            .is_err()
+    );
+    assert!(
+        folder
+            .run("COPY (SELECT 8) TO '@/many' (FORMAT parquet, CHUNKS 2)")
+            .unwrap_err()
+            .contains("add OVERWRITE")
+    );
     folder.put("many/_notes.md", "mine");
-    assert!(folder.run("COPY (SELECT 8) TO '@/many' (FORMAT parquet, CHUNKS 2, OVERWRITE)").unwrap_err().contains("not a data file"));
+    assert!(
+        folder
+            .run("COPY (SELECT 8) TO '@/many' (FORMAT parquet, CHUNKS 2, OVERWRITE)")
+            .unwrap_err()
+            .contains("not a data file")
+    );
     assert_eq!(folder.names(""), ["many", "one.parquet"]);
     assert_eq!(folder.run("FROM read_parquet(['@/one.parquet', '@/many'])").unwrap(), ["7", "7"]);
 }
@@ -147,7 +244,12 @@ fn statistics_skip_row_groups() {
     bytes[4..40].fill(0xff);
     folder.put("t.parquet", bytes);
     assert_eq!(folder.run("SELECT sum(i) FROM '@/t.parquet' WHERE i >= 100").unwrap(), ["494550"]);
-    assert!(folder.run("SELECT sum(i) FROM '@/t.parquet' WHERE i >= 99").unwrap_err().contains("corrupt"));
+    assert!(
+        folder
+            .run("SELECT sum(i) FROM '@/t.parquet' WHERE i >= 99")
+            .unwrap_err()
+            .contains("corrupt")
+    );
 }
 
 #[test]
@@ -158,11 +260,21 @@ fn damaged_parquet_is_an_error_that_names_the_file() {
     let whole = std::fs::read(&path).unwrap();
     let read = |bytes: &[u8]| {
         folder.put("t.parquet", bytes);
-        let outcome = folder.1.sql(&format!("FROM '{}'", path.display())).and_then(|query| query.write_to(std::io::sink(), Format::Csv));
-        outcome.inspect_err(|error| assert!(error.kind() != ErrorKind::Internal && error.message().contains("t.parquet"), "{error}"))
+        let outcome = folder
+            .1
+            .sql(&format!("FROM '{}'", path.display()))
+            .and_then(|query| query.write_to(std::io::sink(), Format::Csv));
+        outcome.inspect_err(|error| {
+            assert!(
+                error.kind() != ErrorKind::Internal && error.message().contains("t.parquet"),
+                "{error}"
+            )
+        })
     };
     assert!((0..whole.len()).all(|length| read(&whole[..length]).is_err()));
     let flips = (0..whole.len()).flat_map(|at| [0x01, 0x80, 0xff].map(|bits| (at, bits)));
-    let noticed = flips.filter(|&(at, bits)| read(&[&whole[..at], &[whole[at] ^ bits], &whole[at + 1..]].concat()).is_err());
+    let noticed = flips.filter(|&(at, bits)| {
+        read(&[&whole[..at], &[whole[at] ^ bits], &whole[at + 1..]].concat()).is_err()
+    });
     assert!(noticed.count() > whole.len() / 2);
 }

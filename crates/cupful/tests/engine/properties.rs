@@ -15,15 +15,24 @@ use crate::model::windows::windowed;
 use crate::model::{Cell, Dice, Key, Row, Table, compare};
 
 fn tuning() -> impl Strategy<Value = Tuning> {
-    let spilling = (1..40usize, prop::sample::select(vec![64, 256, 4096]), prop::sample::select(vec![2, 4, 16]), 200..4000usize, any::<bool>());
-    let spilling = spilling.prop_map(|(batch_rows, page_bytes, max_fan_out, max_hold_bytes, collides)| Tuning {
-        batch_rows,
-        page_bytes,
-        max_fan_out,
-        max_hold_bytes,
-        hash_mask: if collides && batch_rows % 2 == 0 { 0 } else { u64::MAX },
-        ..Tuning::tiny()
-    });
+    let spilling = (
+        1..40usize,
+        prop::sample::select(vec![64, 256, 4096]),
+        prop::sample::select(vec![2, 4, 16]),
+        200..4000usize,
+        any::<bool>(),
+    );
+    let spilling =
+        spilling.prop_map(|(batch_rows, page_bytes, max_fan_out, max_hold_bytes, collides)| {
+            Tuning {
+                batch_rows,
+                page_bytes,
+                max_fan_out,
+                max_hold_bytes,
+                hash_mask: if collides && batch_rows % 2 == 0 { 0 } else { u64::MAX },
+                ..Tuning::tiny()
+            }
+        });
     prop_oneof![1 => Just(Tuning::default()), 1 => Just(Tuning { max_hold_bytes: usize::MAX, ..Tuning::tiny() }), 5 => spilling]
 }
 
@@ -39,35 +48,63 @@ fn cell(value: Value) -> Cell {
 
 /// Sorts with floats rounded, so that an error in their last digits cannot reorder the rows.
 fn normalise(rows: &mut [Row]) {
-    let rounded = |row: &Row| row.iter().map(|cell| if let Cell::Float(value) = cell { Cell::Float(((value + 1.234e-4) as f32).into()) } else { cell.clone() }).collect();
+    let rounded = |row: &Row| {
+        row.iter()
+            .map(|cell| {
+                if let Cell::Float(value) = cell {
+                    Cell::Float(((value + 1.234e-4) as f32).into())
+                } else {
+                    cell.clone()
+                }
+            })
+            .collect()
+    };
     let keys: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(Key::ascending).collect();
     rows.sort_by(|left, right| compare(&keys, &rounded(left), &rounded(right)));
 }
 
 pub fn check(make: impl Fn(&mut Dice, &Path) -> Table) {
-    let mut config = ProptestConfig { failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default() };
+    let mut config = ProptestConfig {
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..ProptestConfig::default()
+    };
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
     let (cases, spilled) = (config.cases, Counter::new(0));
-    let outcome = TestRunner::new(config).run(&(any::<u64>(), tuning(), 1..5usize), |(seed, tuning, threads)| {
-        let (folder, session) = (tempfile::tempdir()?, crate::session(tuning, threads));
-        let mut expected = make(&mut Dice(seed), folder.path());
-        let failed = |error| TestCaseError::fail(format!("{error}\n{}", expected.sql));
-        let query = session.sql(&format!("FROM {}", expected.sql)).map_err(failed)?;
-        let mut found: Vec<Row> = query.rows().map_err(failed)?.into_iter().map(|row| row.into_iter().map(cell).collect()).collect();
-        if !expected.is_ordered {
-            normalise(&mut found);
-            normalise(&mut expected.rows);
-        }
-        prop_assert_eq!(found.len(), expected.rows.len(), "{}", expected.sql);
-        for (found, row) in found.iter().zip(&expected.rows) {
-            prop_assert!(found.iter().zip(row).all(|(left, right)| left.is_close_to(right)), "found {:?}\nnot {:?}\n{}", found, row, expected.sql);
-        }
-        prop_assert_eq!(session.used_bytes().0, 0);
-        spilled.set(spilled.get() + u32::from(query.statistics().spilled_bytes > 0));
-        Ok(())
-    });
+    let outcome = TestRunner::new(config).run(
+        &(any::<u64>(), tuning(), 1..5usize),
+        |(seed, tuning, threads)| {
+            let (folder, session) = (tempfile::tempdir()?, crate::session(tuning, threads));
+            let mut expected = make(&mut Dice(seed), folder.path());
+            let failed = |error| TestCaseError::fail(format!("{error}\n{}", expected.sql));
+            let query = session.sql(&format!("FROM {}", expected.sql)).map_err(failed)?;
+            let mut found: Vec<Row> = query
+                .rows()
+                .map_err(failed)?
+                .into_iter()
+                .map(|row| row.into_iter().map(cell).collect())
+                .collect();
+            if !expected.is_ordered {
+                normalise(&mut found);
+                normalise(&mut expected.rows);
+            }
+            prop_assert_eq!(found.len(), expected.rows.len(), "{}", expected.sql);
+            for (found, row) in found.iter().zip(&expected.rows) {
+                prop_assert!(
+                    found.iter().zip(row).all(|(left, right)| left.is_close_to(right)),
+                    "found {:?}\nnot {:?}\n{}",
+                    found,
+                    row,
+                    expected.sql
+                );
+            }
+            prop_assert_eq!(session.used_bytes().0, 0);
+            spilled.set(spilled.get() + u32::from(query.statistics().spilled_bytes > 0));
+            Ok(())
+        },
+    );
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
     assert!(spilled.get() > cases / 3, "only {} of {cases} cases spilled", spilled.get());
 }
@@ -99,6 +136,11 @@ fn windows_match_the_reference() {
         let table = Table::random(dice, folder, 200);
         windowed(dice, table, true)
     });
+}
+
+#[test]
+fn asof_joins_match_the_reference() {
+    check(crate::model::asof::asof_joined);
 }
 
 fn random_plan(dice: &mut Dice, folder: &Path, depth: usize) -> Table {

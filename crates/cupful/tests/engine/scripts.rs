@@ -13,8 +13,15 @@ impl DB for Engine {
         let (query, mut rows) = (self.0.sql(sql)?, Vec::new());
         for batch in query.batches()? {
             let batch = batch?;
-            let cell = |column, row| display(column, row).map_or("NULL".into(), |text| if text.is_empty() { "(empty)".into() } else { text });
-            rows.extend((0..batch.rows()).map(|row| batch.columns().iter().map(|column| cell(column, row)).collect()));
+            let cell = |column, row| {
+                display(column, row).map_or("NULL".into(), |text| {
+                    if text.is_empty() { "(empty)".into() } else { text }
+                })
+            };
+            rows.extend(
+                (0..batch.rows())
+                    .map(|row| batch.columns().iter().map(|column| cell(column, row)).collect()),
+            );
         }
         Ok(match query.fields().len() {
             0 => DBOutput::StatementComplete(0),
@@ -26,13 +33,17 @@ impl DB for Engine {
 #[test]
 fn every_script_passes_under_every_tuning() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sql");
-    let paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let paths: Vec<_> =
+        std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!paths.is_empty());
     for path in paths {
-        for tuning in [Tuning::default(), Tuning::tiny(), Tuning { hash_mask: 0, ..Tuning::tiny() }] {
+        for tuning in [Tuning::default(), Tuning::tiny(), Tuning { hash_mask: 0, ..Tuning::tiny() }]
+        {
             let session = crate::session(tuning.clone(), 3);
             let mut runner = Runner::new(|| async { Ok(Engine(session.clone())) });
-            runner.run_file(&path).unwrap_or_else(|failure| panic!("{tuning:?}\n{}", failure.display(false)));
+            runner
+                .run_file(&path)
+                .unwrap_or_else(|failure| panic!("{tuning:?}\n{}", failure.display(false)));
             assert_eq!(session.used_bytes().0, 0, "{} left memory reserved", path.display());
         }
     }

@@ -108,6 +108,20 @@ pub const FUNCTIONS: &[Function] = &[
     Function::new(&["xor"], "xor(a, b)", "Bitwise exclusive or.", |args| {
         bitwise(args, |left, right| left ^ right)
     }),
+    Function::new(
+        &["digest_quantile"],
+        "digest_quantile(digest, fraction)",
+        "A quantile of a stored t-digest. approx_quantile ends with it.",
+        |args| {
+            args.expect(2, &[DataType::Binary, DOUBLE])?;
+            crate::kernel::by_row(DOUBLE, |row, out| {
+                match cupful_tdigest::Summary::load(row.bytes(0)) {
+                    Some(digest) => out.push_option(digest.quantile(row.get(1))),
+                    None => row.fail(out),
+                }
+            })
+        },
+    ),
     Function::new(&["random", "rand"], "random()", "A random number from 0 up to 1.", |args| {
         args.count(0, 0)?;
         let mut counter = RandomState::new().hash_one(0);

@@ -31,6 +31,8 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
             )
         }
         Node::Sort { limit: None, .. } => below[0].append(&mut conditions),
+        // Dropping right rows early would change which of them is the closest.
+        Node::Asof { .. } => below[0] = take_within(&mut conditions, &plan.inputs[0].column_ids()),
         Node::With { .. } => below[1].append(&mut conditions),
         Node::Union(columns) => {
             for (index, below) in below.iter_mut().enumerate() {

@@ -27,22 +27,45 @@ fn fold(name: &str, mut values: Vec<Cell>, fraction: f64) -> Cell {
         (_, None) => Cell::Null,
         ("min" | "first" | "any_value", Some(first)) => first.clone(),
         ("max" | "last", _) => values[count - 1].clone(),
-        ("sum", Some(Cell::Integer(_))) => Cell::Integer(values.iter().map(|value| if let Cell::Integer(value) = value { *value } else { 0 }).sum()),
+        ("sum", Some(Cell::Integer(_))) => Cell::Integer(
+            values
+                .iter()
+                .map(|value| if let Cell::Integer(value) = value { *value } else { 0 })
+                .sum(),
+        ),
         ("sum", _) => Cell::Float(numbers(&values).iter().sum()),
         ("avg", _) => Cell::Float(fold("sum", values, 0.0).number() / count as f64),
         ("stddev_samp", _) if count == 1 => Cell::Null,
         ("stddev_samp", _) => {
             let mean = numbers(&values).iter().sum::<f64>() / count as f64;
-            Cell::Float((numbers(&values).iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1) as f64).sqrt())
+            Cell::Float(
+                (numbers(&values).iter().map(|value| (value - mean).powi(2)).sum::<f64>()
+                    / (count - 1) as f64)
+                    .sqrt(),
+            )
         }
-        ("mode", _) => values.chunk_by(|left, right| left.order(right).is_eq()).rev().max_by_key(|run| run.len()).unwrap()[0].clone(),
-        ("quantile_disc", _) => values[((count as f64 * fraction).ceil() as usize).max(1) - 1].clone(),
+        ("mode", _) => values
+            .chunk_by(|left, right| left.order(right).is_eq())
+            .rev()
+            .max_by_key(|run| run.len())
+            .unwrap()[0]
+            .clone(),
+        ("quantile_disc", _) => {
+            values[((count as f64 * fraction).ceil() as usize).max(1) - 1].clone()
+        }
         ("quantile_cont", _) => {
             let place = (count - 1) as f64 * fraction;
-            let (low, high) = (values[place as usize].number(), values[place.ceil() as usize].number());
+            let (low, high) =
+                (values[place as usize].number(), values[place.ceil() as usize].number());
             Cell::Float(low + (high - low) * place.fract())
         }
-        ("string_agg", _) => Cell::Text(values.iter().map(|value| if let Cell::Text(text) = value { &text[..] } else { "" }).collect::<Vec<_>>().join(",")),
+        ("string_agg", _) => Cell::Text(
+            values
+                .iter()
+                .map(|value| if let Cell::Text(text) = value { &text[..] } else { "" })
+                .collect::<Vec<_>>()
+                .join(","),
+        ),
         _ => panic!("no reference for {name}"),
     }
 }
@@ -51,9 +74,15 @@ pub fn random_call(dice: &mut Dice, table: &Table, usage: Usage) -> Call {
     let column = table.any_column(dice);
     let (kind, mut names) = (table.kinds[column], vec!["count", "min", "max", "quantile_disc"]);
     names.extend((kind != Kind::Text).then_some("sum"));
-    names.extend(["avg", "quantile_cont"].into_iter().filter(|_| kind != Kind::Text && usage != Usage::Exact));
+    names.extend(
+        ["avg", "quantile_cont"]
+            .into_iter()
+            .filter(|_| kind != Kind::Text && usage != Usage::Exact),
+    );
     names.extend((kind == Kind::Float && usage != Usage::Exact).then_some("stddev_samp"));
-    names.extend(["mode", "first", "last", "any_value"].into_iter().filter(|_| usage != Usage::Windowed));
+    names.extend(
+        ["mode", "first", "last", "any_value"].into_iter().filter(|_| usage != Usage::Windowed),
+    );
     names.extend((kind == Kind::Text && usage == Usage::Grouped).then_some("string_agg"));
     let (name, fraction) = (dice.pick(&names), dice.pick(&[0.0, 0.25, 0.5, 1.0]));
     let is_pick = matches!(name, "first" | "last" | "any_value");
@@ -72,9 +101,14 @@ pub fn random_call(dice: &mut Dice, table: &Table, usage: Usage) -> Call {
         filter.map_or(String::new(), |filter| format!(" FILTER (WHERE c{filter} IS NOT NULL)")),
     );
     let apply = move |rows: &[Row]| {
-        let mut rows: Vec<_> = rows.iter().filter(|row| filter.is_none_or(|filter| !row[filter].is_null())).collect();
+        let mut rows: Vec<_> =
+            rows.iter().filter(|row| filter.is_none_or(|filter| !row[filter].is_null())).collect();
         rows.sort_by(|left, right| compare(&order, left, right));
-        let mut values: Vec<_> = rows.iter().map(|row| row[column].clone()).filter(|value| matches!(name, "first" | "last") || !value.is_null()).collect();
+        let mut values: Vec<_> = rows
+            .iter()
+            .map(|row| row[column].clone())
+            .filter(|value| matches!(name, "first" | "last") || !value.is_null())
+            .collect();
         if distinct {
             values.sort_by(Cell::order);
             values.dedup_by(|left, right| left.order(right).is_eq());
@@ -91,10 +125,31 @@ pub fn random_call(dice: &mut Dice, table: &Table, usage: Usage) -> Call {
 
 pub fn grouped(dice: &mut Dice, table: Table, usage: Usage) -> Table {
     let keys = table.some_columns(dice, 3);
-    let calls: Vec<_> = (0..dice.below(5) + usize::from(keys.is_empty())).map(|_| random_call(dice, &table, usage)).collect();
-    let groups = if keys.is_empty() { vec![table.rows.clone()] } else { groups(&table.rows, &keys) };
-    let row = |group: &Vec<Row>| keys.iter().map(|&key| group[0][key].clone()).chain(calls.iter().map(|call| (call.apply)(group))).collect();
-    let items: Vec<_> = keys.iter().map(|key| format!("c{key}")).chain(calls.iter().map(|call| call.sql.clone())).collect();
-    let kinds = keys.iter().map(|&key| table.kinds[key]).chain(calls.iter().map(|call| call.kind)).collect();
-    Table::new(format!("SELECT {} FROM {} GROUP BY ALL", items.join(", "), table.sql), kinds, groups.iter().map(row).collect(), false)
+    let calls: Vec<_> = (0..dice.below(5) + usize::from(keys.is_empty()))
+        .map(|_| random_call(dice, &table, usage))
+        .collect();
+    let groups =
+        if keys.is_empty() { vec![table.rows.clone()] } else { groups(&table.rows, &keys) };
+    let row = |group: &Vec<Row>| {
+        keys.iter()
+            .map(|&key| group[0][key].clone())
+            .chain(calls.iter().map(|call| (call.apply)(group)))
+            .collect()
+    };
+    let items: Vec<_> = keys
+        .iter()
+        .map(|key| format!("c{key}"))
+        .chain(calls.iter().map(|call| call.sql.clone()))
+        .collect();
+    let kinds = keys
+        .iter()
+        .map(|&key| table.kinds[key])
+        .chain(calls.iter().map(|call| call.kind))
+        .collect();
+    Table::new(
+        format!("SELECT {} FROM {} GROUP BY ALL", items.join(", "), table.sql),
+        kinds,
+        groups.iter().map(row).collect(),
+        false,
+    )
 }

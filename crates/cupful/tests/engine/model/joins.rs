@@ -12,7 +12,11 @@ struct Condition {
 impl Condition {
     fn sql(&self) -> String {
         let comparison = format!("l.c{} {} r.c{}", self.columns[0], self.operator, self.columns[1]);
-        if self.is_opaque { format!("coalesce({comparison}, false)") } else { format!("({comparison})") }
+        if self.is_opaque {
+            format!("coalesce({comparison}, false)")
+        } else {
+            format!("({comparison})")
+        }
     }
 
     fn holds(&self, left: &Row, right: &Row) -> bool {
@@ -32,41 +36,103 @@ fn random_pair(dice: &mut Dice, left: &Table, right: &Table) -> Option<[usize; 2
 
 pub fn joined(dice: &mut Dice, left: Table, right: Table) -> Table {
     let random_condition = |_| {
-        let operator = dice.pick(&["=", "=", "=", "IS NOT DISTINCT FROM", "<", "<=", ">", ">=", "<>"]);
-        Some(Condition { columns: random_pair(dice, &left, &right)?, operator, is_opaque: dice.one_in(8) })
+        let operator =
+            dice.pick(&["=", "=", "=", "IS NOT DISTINCT FROM", "<", "<=", ">", ">=", "<>"]);
+        Some(Condition {
+            columns: random_pair(dice, &left, &right)?,
+            operator,
+            is_opaque: dice.one_in(8),
+        })
     };
     let mut conditions: Vec<_> = (0..3).filter_map(random_condition).collect();
     conditions.truncate(dice.pick(&[0, 1, 1, 1, 2, 2, 2, 3]));
-    let on = conditions.iter().map(Condition::sql).chain(["true".into()]).collect::<Vec<_>>().join(" AND ");
-    let matches = |row: &Row| right.rows.iter().filter(|other| conditions.iter().all(|condition| condition.holds(row, other))).collect::<Vec<_>>();
+    let on = conditions
+        .iter()
+        .map(Condition::sql)
+        .chain(["true".into()])
+        .collect::<Vec<_>>()
+        .join(" AND ");
+    let matches = |row: &Row| {
+        right
+            .rows
+            .iter()
+            .filter(|other| conditions.iter().all(|condition| condition.holds(row, other)))
+            .collect::<Vec<_>>()
+    };
     let kind = dice.pick(&["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "EXISTS", "IN"]);
-    let (mut kinds, mut rows, mut sql) = (left.kinds.clone(), Vec::new(), format!("FROM {} l {kind} JOIN {} r ON {on}", left.sql, right.sql));
+    let (mut kinds, mut rows, mut sql) = (
+        left.kinds.clone(),
+        Vec::new(),
+        format!("FROM {} l {kind} JOIN {} r ON {on}", left.sql, right.sql),
+    );
     let flag = |truth: Option<bool>| truth.map_or(Cell::Null, |truth| Cell::Integer(truth.into()));
     match (kind, random_pair(dice, &left, &right)) {
-        ("SEMI" | "ANTI", _) => rows.extend(left.rows.iter().filter(|row| matches(row).is_empty() == (kind == "ANTI")).cloned()),
+        ("SEMI" | "ANTI", _) => rows.extend(
+            left.rows.iter().filter(|row| matches(row).is_empty() == (kind == "ANTI")).cloned(),
+        ),
         ("IN", Some([value, item])) => {
-            sql = format!("SELECT *, (l.c{value} NOT IN (SELECT r.c{item} FROM {} r WHERE {on}))::BIGINT FROM {} l", right.sql, left.sql);
+            sql = format!(
+                "SELECT *, (l.c{value} NOT IN (SELECT r.c{item} FROM {} r WHERE {on}))::BIGINT FROM {} l",
+                right.sql, left.sql
+            );
             kinds.push(Kind::Integer);
             for row in &left.rows {
-                let tests: Vec<_> = matches(row).iter().map(|other| (!row[value].is_null() && !other[item].is_null()).then(|| row[value].order(&other[item]).is_eq())).collect();
-                rows.push([row.clone(), vec![flag(if tests.contains(&Some(true)) { Some(false) } else { (!tests.contains(&None)).then_some(true) })]].concat());
+                let tests: Vec<_> = matches(row)
+                    .iter()
+                    .map(|other| {
+                        (!row[value].is_null() && !other[item].is_null())
+                            .then(|| row[value].order(&other[item]).is_eq())
+                    })
+                    .collect();
+                rows.push(
+                    [
+                        row.clone(),
+                        vec![flag(if tests.contains(&Some(true)) {
+                            Some(false)
+                        } else {
+                            (!tests.contains(&None)).then_some(true)
+                        })],
+                    ]
+                    .concat(),
+                );
             }
         }
         ("EXISTS" | "IN", _) => {
-            sql = format!("SELECT *, (EXISTS (SELECT 1 FROM {} r WHERE {on}))::BIGINT FROM {} l", right.sql, left.sql);
+            sql = format!(
+                "SELECT *, (EXISTS (SELECT 1 FROM {} r WHERE {on}))::BIGINT FROM {} l",
+                right.sql, left.sql
+            );
             kinds.push(Kind::Integer);
-            rows.extend(left.rows.iter().map(|row| [row.clone(), vec![flag(Some(!matches(row).is_empty()))]].concat()));
+            rows.extend(
+                left.rows
+                    .iter()
+                    .map(|row| [row.clone(), vec![flag(Some(!matches(row).is_empty()))]].concat()),
+            );
         }
         _ => {
             kinds.extend(&right.kinds);
             let padding = [vec![Cell::Null; left.kinds.len()], vec![Cell::Null; right.kinds.len()]];
             for row in &left.rows {
                 let mut others = matches(row);
-                others.extend((others.is_empty() && matches!(kind, "LEFT" | "FULL")).then_some(&padding[1]));
+                others.extend(
+                    (others.is_empty() && matches!(kind, "LEFT" | "FULL")).then_some(&padding[1]),
+                );
                 rows.extend(others.into_iter().map(|other| [&row[..], other].concat()));
             }
-            let is_unmatched = |other: &&Row| !left.rows.iter().any(|row| conditions.iter().all(|condition| condition.holds(row, other)));
-            rows.extend(right.rows.iter().filter(|_| matches!(kind, "RIGHT" | "FULL")).filter(is_unmatched).map(|other| [&padding[0][..], other].concat()));
+            let is_unmatched = |other: &&Row| {
+                !left
+                    .rows
+                    .iter()
+                    .any(|row| conditions.iter().all(|condition| condition.holds(row, other)))
+            };
+            rows.extend(
+                right
+                    .rows
+                    .iter()
+                    .filter(|_| matches!(kind, "RIGHT" | "FULL"))
+                    .filter(is_unmatched)
+                    .map(|other| [&padding[0][..], other].concat()),
+            );
         }
     }
     Table::new(sql, kinds, rows, false)
