@@ -12,6 +12,7 @@ use crate::{AsofSpec, Direction, merge, pieces, sorted};
 
 /// A larger table takes longer to sort on one thread than the pieces do on all.
 const MAX_LOOKUP_BYTES: usize = 12 * MIB;
+const PIECE_BYTES: usize = MIB / 2;
 
 /// `input` makes the left side's pipeline when given `false` and the right's when given `true`. The
 /// right's may be asked for twice. `right_rows` is an estimate.
@@ -39,15 +40,20 @@ pub fn asof_join(
     } else {
         fan_out_for(context, context.working_bytes() / context.threads())
     };
+    // Only the left pieces need fit in cache, so a small left side needs few.
+    let enough = |left: &Partition| {
+        (left.flat_bytes(ROW_BYTES) as usize / PIECE_BYTES).max(4 * context.threads())
+    };
+    let fan_out = left.as_ref().map_or(fan_out, enough).min(fan_out);
     let router = Arc::new(HashRouter { keys: spec.keys(), level: 0, fan_out });
     let (types, chosen) =
         (spec.right_types.iter().copied().chain([RowNumbers::TYPE]).collect(), router.clone());
-    let shuffle = Shuffle::new(
-        context,
-        types,
-        max_bytes / (row_bytes + ROW_BYTES) * row_bytes,
-        move |_, _| Ok(chosen.clone()),
-    );
+    let threshold = if right_rows * (row_bytes + ROW_BYTES) as f64 > 2.0 * max_bytes as f64 {
+        0
+    } else {
+        max_bytes / (row_bytes + ROW_BYTES) * row_bytes
+    };
+    let shuffle = Shuffle::new(context, types, threshold, move |_, _| Ok(chosen.clone()));
     input(true)?.run(context, &RightSink { context, spec: &spec, shuffle: &shuffle })?;
     let mut rights = shuffle.finish()?;
     let mut left = left.map_or_else(

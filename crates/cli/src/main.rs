@@ -60,7 +60,7 @@ fn located(error: Error, place: &Option<String>) -> Error {
 }
 
 fn open(arguments: &Arguments) -> Result<Session> {
-    let mut builder = Session::builder().reserve_for_host(system::own_bytes());
+    let mut builder = Session::builder().whole_process(system::OWN_BYTES, system::rss_gauge());
     builder = arguments.memory.into_iter().fold(builder, |builder, bytes| builder.memory(bytes));
     builder = arguments
         .threads

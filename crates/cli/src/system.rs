@@ -1,28 +1,30 @@
 //! What the process itself takes of the budget, and the calls that differ between systems.
 
-/// The C library, the main stack, the arguments and the SQL.
-const RUNTIME_BYTES: usize = 3 << 20;
-/// No run has been seen to touch more code than this, apart from S3's, which is charged when it is used.
-const MAX_CODE_BYTES: usize = 9 << 20;
+/// The code that a typical run touches, the C library and the main stack.
+pub const OWN_BYTES: usize = 12 << 20;
 
-/// The most that the process needs outside the engine.
-pub fn own_bytes() -> usize {
-    RUNTIME_BYTES + code_bytes().map_or(MAX_CODE_BYTES, |bytes| bytes.min(MAX_CODE_BYTES))
+/// Reads the process's RSS. The file is kept open, since it is read often.
+#[cfg(target_os = "linux")]
+pub fn rss_gauge() -> impl Fn() -> Option<usize> + Send + Sync {
+    // SAFETY: the call takes no pointers.
+    let (file, page_bytes) =
+        (
+            std::fs::File::open("/proc/self/statm").ok(),
+            unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize,
+        );
+    move || {
+        let mut text = [0; 128];
+        let length = std::os::unix::fs::FileExt::read_at(file.as_ref()?, &mut text, 0).ok()?;
+        Some(
+            std::str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse::<usize>().ok()?
+                * page_bytes,
+        )
+    }
 }
 
-/// The size of the executable as it is mapped, which leaves out its symbols.
-fn code_bytes() -> Option<usize> {
-    let (maps, path) =
-        (std::fs::read_to_string("/proc/self/maps").ok()?, std::env::current_exe().ok()?);
-    let size = |line: &str| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-        Some(usize::from_str_radix(end, 16).ok()? - usize::from_str_radix(start, 16).ok()?)
-    };
-    maps.lines()
-        .filter(|line| line.ends_with(&*path.to_string_lossy()))
-        .map(size)
-        .sum::<Option<usize>>()
-        .filter(|&bytes| bytes > 0)
+#[cfg(not(target_os = "linux"))]
+pub fn rss_gauge() -> impl Fn() -> Option<usize> + Send + Sync {
+    || None
 }
 
 /// Unlike `getrusage`, this is not inherited from the parent process.

@@ -225,7 +225,10 @@ impl Builder {
         for view in views {
             self.longest = self.longest.max(view.len());
             if !view.is_inline() {
-                self.heap[offset..offset + view.len()].copy_from_slice(view.bytes(from.heap));
+                crate::copy_text(
+                    &mut self.heap[offset..offset + view.len()],
+                    view.bytes(from.heap),
+                );
                 *view = view.moved_to(offset);
                 offset += view.len();
             }

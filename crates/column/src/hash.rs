@@ -31,12 +31,13 @@ fn hash_text(view: &View, heap: &[u8]) -> u64 {
     }
     let bytes = view.bytes(heap);
     let word = |at: usize| u64::from_le_bytes(*bytes[at..].first_chunk().unwrap());
+
     let step = |hash: u64, first: u64, second: u64| {
-        hash_wide(u128::from(second) << 64 | u128::from(first ^ hash))
+        fold(first ^ SEED, second ^ hash ^ MULTIPLIER) ^ first.wrapping_add(second.rotate_left(29))
     };
-    let (mut hash, mut at) = (view.head, 0);
+    let (mut hash, mut at) = (mix(bytes.len() as u64), 0);
     while at + 16 < bytes.len() {
-        hash = step(hash, word(at), word(at + 8));
+        hash = step(hash, word(at), word(at + 8)).wrapping_add(hash);
         at += 16;
     }
     step(hash, word(bytes.len().saturating_sub(16)), word(bytes.len() - 8))

@@ -27,4 +27,4 @@ pub use native::{Interval, Native};
 pub use types::{DataType, Field, Namer, Physical, TimeUnit};
 pub use value::Value;
 pub use vector::{Dictionary, Vector};
-pub use view::View;
+pub use view::{View, copy_text};

@@ -83,13 +83,14 @@ pub fn moment(text: &[u8]) -> Option<Moment> {
         if rest.is_empty() {
             return Some(Moment { days, nanos_of_day: None, offset_seconds: None });
         }
-        if let Ok([b' ' | b'T', clock @ ..]) = <&[u8; 9]>::try_from(rest)
+        if let Some(([b' ' | b'T', clock @ ..], fraction)) = rest.split_first_chunk::<9>()
+            && let Some(fraction) = plain_fraction(fraction)
             && let Some((hour, minute, second)) = three_pairs(*clock, b':')
             && hour < 24
             && minute < 60
             && second < 60
         {
-            let nanos = i64::from(hour * 3600 + minute * 60 + second) * NANOS_PER_SECOND;
+            let nanos = i64::from(hour * 3600 + minute * 60 + second) * NANOS_PER_SECOND + fraction;
             return Some(Moment { days, nanos_of_day: Some(nanos), offset_seconds: None });
         }
     }
@@ -112,6 +113,28 @@ fn plain_date(text: &[u8; 10]) -> Option<i64> {
         )?
         .days(),
     )
+}
+
+/// Nothing, or a point and up to nine digits, as nanoseconds.
+#[inline(always)]
+fn plain_fraction(text: &[u8]) -> Option<i64> {
+    const NANOS_PER_DIGIT: [i64; 9] =
+        [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
+    match text {
+        [] => Some(0),
+        [b'.', digits @ ..]
+            if (1..=9).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) =>
+        {
+            Some(
+                digits
+                    .iter()
+                    .zip(NANOS_PER_DIGIT)
+                    .map(|(digit, nanos)| i64::from(digit - b'0') * nanos)
+                    .sum(),
+            )
+        }
+        _ => None,
+    }
 }
 
 /// Reads `12:34:56` with one word's arithmetic.

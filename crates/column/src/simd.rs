@@ -30,12 +30,18 @@ pub fn has_avx2() -> bool {
 
 /// Hints that `values[index]` will be read soon. The index may be out of range.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn prefetch<T>(values: &[T], index: usize) {
+    prefetch_at(values.as_ptr().wrapping_add(index).cast());
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+#[allow(clippy::not_unsafe_ptr_arg_deref, reason = "the address is not read")]
+pub fn prefetch_at(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch(values.as_ptr().wrapping_add(index).cast(), _MM_HINT_T0);
+        _mm_prefetch(address.cast(), _MM_HINT_T0);
     }
 }

@@ -109,7 +109,7 @@ impl View {
         if self.is_inline() {
             (self.head == other.head) & (self.rest == other.rest)
         } else {
-            self.head == other.head && self.bytes(heap) == other.bytes(other_heap)
+            self.head == other.head && same_bytes(self.bytes(heap), other.bytes(other_heap))
         }
     }
 
@@ -127,6 +127,28 @@ impl View {
     pub fn inline_rank(&self) -> u128 {
         (bytemuck::cast::<_, u128>(*self) >> 32).swap_bytes() | self.len() as u128
     }
+}
+
+/// The two overlapping words that cover text of 16 to 32 bytes. Most long text is, and a call into
+/// the C library would cost more than the work.
+#[inline(always)]
+fn covering_words(bytes: &[u8]) -> Option<(&[u8; 16], &[u8; 16])> {
+    bytes.first_chunk().zip(bytes.last_chunk()).filter(|_| bytes.len() <= 32)
+}
+
+#[inline(always)]
+fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+    covering_words(left)
+        .zip(covering_words(right))
+        .map_or_else(|| left == right, |(left, right)| (left.0 == right.0) & (left.1 == right.1))
+}
+
+/// Like `copy_from_slice`, and quicker for text.
+#[inline(always)]
+pub fn copy_text(to: &mut [u8], from: &[u8]) {
+    let Some((first, last)) = covering_words(from) else { return to.copy_from_slice(from) };
+    to[..16].copy_from_slice(first);
+    to[from.len() - 16..from.len()].copy_from_slice(last);
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cupful_column::{Error, KIB, MIB, Pool, Result};
-use cupful_memory::Admission;
+use cupful_memory::{Admission, Gauge};
 use cupful_pipeline::Workers;
 use cupful_spill::{SpillSettings, Tuning};
 use cupful_sql::Statement;
@@ -26,6 +26,7 @@ const LEAST_BYTES_PER_THREAD: usize = 6 * MIB;
 pub struct SessionBuilder {
     budget_bytes: Option<u64>,
     host_bytes: usize,
+    gauge: Option<Gauge>,
     threads: Option<usize>,
     spill: SpillSettings,
     tuning: Tuning,
@@ -37,9 +38,14 @@ impl SessionBuilder {
         Self { budget_bytes: Some(bytes), ..self }
     }
 
-    /// Leaves part of the budget to the host, for one that promises the budget for its whole process.
-    pub fn reserve_for_host(self, host_bytes: usize) -> Self {
-        Self { host_bytes, ..self }
+    /// Applies the budget to the whole process. `host_bytes` is what the host expects to need, and
+    /// `rss_bytes` reads the process's RSS, so that the session can give way if it needs more.
+    pub fn whole_process(
+        self,
+        host_bytes: usize,
+        rss_bytes: impl Fn() -> Option<usize> + Send + Sync + 'static,
+    ) -> Self {
+        Self { host_bytes, gauge: Some(Arc::new(rss_bytes)), ..self }
     }
 
     /// The most threads that a query uses. The default is one for each core.
@@ -79,6 +85,7 @@ impl SessionBuilder {
             budget_bytes,
             self.host_bytes + SLACK_BYTES + budget_bytes / 100 + threads * THREAD_BYTES,
         )?;
+        self.gauge.iter().for_each(|gauge| pool.follow(gauge.clone()));
         // The rest is for batches that are larger than planned, and tables in the middle of growing.
         let admission = Admission::new(pool.limit_bytes() / 5 * 4, LEAST_SHARE_BYTES);
         let Self { spill, tuning, .. } = self;
@@ -152,6 +159,7 @@ impl Session {
 
     fn run(&self, statement: Statement) -> Result<Query> {
         let catalog = &self.0.catalog;
+        self.0.pool.make_way();
         match statement {
             Statement::Query(query) => return Query::new(self, query),
             Statement::Explain(query) => return Query::new(self, query)?.explain(),

@@ -29,15 +29,19 @@ impl Storage {
     fn list_remote(&self, pattern: &str) -> Result<Vec<FileEntry>> {
         let Some(wildcard) = pattern.find(GLOB_CHARACTERS) else {
             let object = self.s3.object(&self.pool, pattern)?;
-            let is_folder = pattern.ends_with('/') || pattern.matches('/').count() == 2;
             let is_data = |entry: &FileEntry| {
                 !entry.path.get(pattern.len()..).unwrap_or_default().split('/').any(is_hidden)
             };
-            let exact = if is_folder { None } else { object.entry()? };
-            return exact.map_or_else(
-                || Ok(object.list()?.into_iter().filter(is_data).collect()),
-                |entry| Ok(vec![entry]),
-            );
+            let as_folder = || Ok(object.list()?.into_iter().filter(is_data).collect::<Vec<_>>());
+            let as_file = || Ok(Vec::from_iter(object.entry()?));
+            // The likelier is tried first, since a key may be readable by someone who may not list.
+            return match pattern["s3://".len()..].rsplit_once('/').map_or("", |(_, name)| name) {
+                "" => as_folder(),
+                name if name.contains('.') => as_file()
+                    .and_then(|found| if found.is_empty() { as_folder() } else { Ok(found) }),
+                _ => as_folder()
+                    .and_then(|found| if found.is_empty() { as_file() } else { Ok(found) }),
+            };
         };
         let (glob, folder) = (
             glob::Pattern::new(pattern).map_err(|cause| bad_glob(pattern, &cause))?,

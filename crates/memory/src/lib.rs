@@ -11,5 +11,5 @@ mod size;
 
 pub use admission::{Admission, Ticket};
 pub use buffer::{Buffer, Bytes};
-pub use pool::{Charge, Exhausted, Pool, Reclaim};
+pub use pool::{Charge, Exhausted, Gauge, Pool, Reclaim};
 pub use size::{KIB, MIB, format_size, parse_size};

@@ -22,6 +22,14 @@ const MAX_CACHED_BLOCK_BYTES: usize = MIB;
 const OUTSIDE_STEP_BYTES: usize = 64 * KIB;
 const ALIGNMENT: usize = 16;
 
+/// The gauge is read once in so many requests.
+const GAUGE_INTERVAL: u32 = 256;
+/// Kept free for what the rest of the process may grow by between two readings.
+const GAUGE_MARGIN_BYTES: usize = 2 * MIB;
+
+/// Reads the whole process's RSS, in bytes.
+pub type Gauge = Arc<dyn Fn() -> Option<usize> + Send + Sync>;
+
 /// Something that holds memory which it can give up, by writing it to disk.
 pub trait Reclaim: Send + Sync {
     /// Gives up some memory. Returns false if there was none. Must not allocate from the pool.
@@ -49,6 +57,10 @@ struct State {
     /// Indexed by size in pages.
     cached: Vec<Vec<NonNull<u8>>>,
     outside_bytes: usize,
+    /// What the gauge has shown the rest of the process to take, beyond the overhead planned for it.
+    excess_bytes: usize,
+    gauge: Option<Gauge>,
+    requests: u32,
 }
 
 // SAFETY: the cached pointers are unused parts of the arena, which the state owns.
@@ -62,7 +74,29 @@ impl State {
     }
 
     fn arena_limit(&self, limit_bytes: usize) -> usize {
-        limit_bytes.saturating_sub(self.outside_bytes.next_multiple_of(OUTSIDE_STEP_BYTES))
+        limit_bytes.saturating_sub(
+            self.excess_bytes + self.outside_bytes.next_multiple_of(OUTSIDE_STEP_BYTES),
+        )
+    }
+
+    /// Code, plans and the allocator's spare memory can only be estimated, so they are also measured.
+    fn read_gauge(&mut self, limit_bytes: usize, overhead_bytes: usize) {
+        self.requests = self.requests.wrapping_add(1);
+        let Some(rss_bytes) = self
+            .gauge
+            .as_ref()
+            .filter(|_| self.requests % GAUGE_INTERVAL == 1)
+            .and_then(|gauge| gauge())
+        else {
+            return;
+        };
+        let planned_bytes = self.arena.resident_bytes() + self.outside_bytes + overhead_bytes;
+        self.excess_bytes =
+            self.excess_bytes.max((rss_bytes + GAUGE_MARGIN_BYTES).saturating_sub(planned_bytes));
+        if self.arena.resident_bytes() > self.arena_limit(limit_bytes) {
+            self.flush_cache();
+            self.arena.trim(self.arena_limit(limit_bytes));
+        }
     }
 
     fn take_pages(&mut self, bytes: usize, limit_bytes: usize) -> Option<NonNull<u8>> {
@@ -112,8 +146,9 @@ impl Shared {
         loop {
             {
                 let mut state = self.state.lock();
+                state.read_gauge(self.limit_bytes, self.overhead_bytes);
                 let used_bytes = self.used_bytes.load(Relaxed).saturating_add(bytes);
-                if used_bytes <= self.limit_bytes
+                if used_bytes <= self.limit_bytes.saturating_sub(state.excess_bytes)
                     && let Some(taken) = take(&mut state)
                 {
                     self.used_bytes.store(used_bytes, Relaxed);
@@ -171,7 +206,14 @@ impl Pool {
             overhead_bytes,
             used_bytes: AtomicUsize::new(0),
             peak_bytes: AtomicUsize::new(0),
-            state: Mutex::new(State { arena, cached, outside_bytes: 0 }),
+            state: Mutex::new(State {
+                arena,
+                cached,
+                outside_bytes: 0,
+                excess_bytes: 0,
+                gauge: None,
+                requests: 0,
+            }),
             reclaimers: Mutex::default(),
         }))))
     }
@@ -206,6 +248,21 @@ impl Pool {
     /// Whether a page that could go to disk should go now, to leave room for working memory.
     pub fn is_tight(&self) -> bool {
         self.used_bytes() > self.limit_bytes() / 4 * 3
+    }
+
+    /// Makes the pool give way whenever the whole process would otherwise pass the budget.
+    pub fn follow(&self, gauge: Gauge) {
+        self.0.iter().for_each(|shared| shared.state.lock().gauge = Some(gauge.clone()));
+    }
+
+    /// With a gauge, hands free pages back: what comes next, such as planning, will not read it.
+    pub fn make_way(&self) {
+        if let Some(mut state) =
+            self.0.as_ref().map(|shared| shared.state.lock()).filter(|state| state.gauge.is_some())
+        {
+            state.flush_cache();
+            state.arena.trim(self.limit_bytes() / 2);
+        }
     }
 
     pub fn register(&self, reclaimer: Weak<dyn Reclaim>) {
@@ -348,6 +405,16 @@ mod tests {
         }
         drop((pages, large));
         assert_eq!(pool.used_bytes(), 0);
+    }
+
+    #[test]
+    fn the_pool_gives_way_to_what_the_gauge_shows() {
+        let pool = Pool::new(8 * MIB, 0).unwrap();
+        pool.follow(Arc::new(|| Some(3 * MIB)));
+        assert!(
+            Buffer::<u8>::scratch(&pool, 4 * MIB).is_err()
+                && Buffer::<u8>::scratch(&pool, 2 * MIB).is_ok()
+        );
     }
 
     #[test]

@@ -123,7 +123,7 @@ impl ColumnReader {
         }
         let bytes = self.pages.load(&page)?;
         let levels = match header.kind {
-            Kind::DataV2 { level_bytes, .. } => 0..level_bytes,
+            Kind::DataV2 { repetition_bytes, level_bytes, .. } => repetition_bytes..level_bytes,
             _ if !self.leaf.is_optional => 0..0,
             Kind::Data { level_encoding: RLE } => {
                 4..4 + u32::from_le_bytes(*bytes.first_chunk().ok_or_else(cut_short)?) as usize

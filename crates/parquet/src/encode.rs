@@ -317,7 +317,7 @@ fn write_plain(values: &Array, out: &mut Buffer<u8>) -> Result<()> {
                 let value;
                 (value, rest) = rest.split_at_mut(4 + view.len());
                 value[..4].copy_from_slice(&(view.len() as u32).to_le_bytes());
-                value[4..].copy_from_slice(view.bytes(cells.heap));
+                cupful_column::copy_text(&mut value[4..], view.bytes(cells.heap));
             }
             Ok(())
         }

@@ -11,6 +11,7 @@ pub(crate) enum Kind {
     },
     /// The levels come first, and are never compressed.
     DataV2 {
+        repetition_bytes: usize,
         level_bytes: usize,
         is_compressed: bool,
     },
@@ -56,6 +57,7 @@ impl Header {
             Some(2) => (Kind::Dictionary, size(7, 1)?, fields.0[7][2]),
             Some(3) => (
                 Kind::DataV2 {
+                    repetition_bytes: size(8, 6)?,
                     level_bytes: size(8, 5)? + size(8, 6)?,
                     is_compressed: fields.0[8][7] != Some(0),
                 },

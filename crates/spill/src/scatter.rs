@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use cupful_column::key::{Layout, Packed, Packer, Purpose};
-use cupful_column::{Batch, Buffer, DataType, KIB, MIB, Result};
+use cupful_column::simd::prefetch_at;
+use cupful_column::{Batch, Buffer, DataType, KIB, MIB, Result, copy_text};
 
 use crate::codec::Codec;
 use crate::partition::Segment;
@@ -15,6 +16,7 @@ use crate::{Chain, Partition, Workspace};
 /// The chain's header, then the layout's number and the row count as two `u32`s.
 pub(crate) const HEADER_BYTES: usize = Chain::HEADER_BYTES + 8;
 const WORD_BYTES: usize = 8;
+const CACHE_LINE_BYTES: usize = 64;
 /// Pages start small and grow, so that a small input over many partitions stays small.
 const FIRST_PAGE_BYTES: usize = 4 * KIB;
 
@@ -178,9 +180,14 @@ impl Scatter {
                     for (views, heap) in &tails {
                         let bytes = views[row].bytes(heap);
                         gap.back = gap.back.sub(bytes.len());
-                        gap.back.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                        copy_text(std::slice::from_raw_parts_mut(gap.back, bytes.len()), bytes);
                     }
                 }
+            }
+            // There are too many pages being filled for the CPU to see where each is heading.
+            prefetch_at(gap.front.wrapping_add(CACHE_LINE_BYTES));
+            if TAILS {
+                prefetch_at(gap.back.wrapping_sub(CACHE_LINE_BYTES));
             }
             self.gaps[target as usize] = gap;
         }

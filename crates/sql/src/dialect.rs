@@ -52,7 +52,6 @@ impl Dialect for Cupful {
         supports_from_first_select,
         supports_group_by_expr,
         supports_named_fn_args_with_assignment_operator,
-        supports_named_fn_args_with_eq_operator,
         supports_nested_comments,
         supports_notnull_operator,
         supports_numeric_literal_underscores,

@@ -226,6 +226,14 @@ impl Binder<'_> {
         let (mut positional, mut options) = (Vec::new(), Options::default());
         for arg in args {
             match arg {
+                // The parser is not told of this form, or it would see it in `count_if(a = b)` too.
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::BinaryOp {
+                    left,
+                    op: ast::BinaryOperator::Eq,
+                    right,
+                })) if let ast::Expr::Identifier(name) = &**left => {
+                    options.bind(&name.value, Some(right))?;
+                }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => positional.push(expr),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), operator: _ } => {
                     options.bind(&name.value, Some(value))?

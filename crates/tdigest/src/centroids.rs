@@ -4,8 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 /// A centroid may span one step of `asin(2q - 1)`, of which there are this many from q = 0 to 1.
 const STEPS: usize = 180;
-/// Any two neighbours span more than a step, or they would have merged.
-pub const MAX_CENTROIDS: usize = 2 * STEPS + 2;
+/// No centroid spans a gap wider than the values' range over this. Its mean would lie where no value does.
+const GAPS: usize = 40;
+/// Any two neighbours span more than a step or have a gap between them, or they would have merged.
+pub const MAX_CENTROIDS: usize = 2 * STEPS + GAPS + 2;
 
 /// Packed, so that it can be read in place from stored bytes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -48,6 +50,14 @@ pub fn compress<'a, T>(
         let (across, up) = (total - 2.0 * before, 2.0 * (before * (total - before)).sqrt());
         if across <= -total * cosine { total } else { (total - across * cosine + up * sine) / 2.0 }
     };
+    let ends = own
+        .first()
+        .into_iter()
+        .chain(own.last())
+        .map(|own| own.mean)
+        .chain(more.first().into_iter().chain(more.last()).map(|more| centroid(more).mean));
+    let widest_gap = ends.clone().fold(f64::MIN, f64::max) / GAPS as f64
+        - ends.fold(f64::MAX, f64::min) / GAPS as f64;
     let (mut own_at, mut more_at, mut count) = (0, 0, 0);
     let (mut before, mut limit, mut sum, mut weight, mut first, mut last) =
         (0.0, -1.0, 0.0, 0.0, 0.0, 0.0);
@@ -58,7 +68,7 @@ pub fn compress<'a, T>(
         let takes_own = left.mean <= right.mean;
         let next = std::hint::select_unpredictable(takes_own, left, right);
         (own_at, more_at) = (own_at + usize::from(takes_own), more_at + usize::from(!takes_own));
-        if before + weight + next.weight > limit
+        if (before + weight + next.weight > limit || next.mean - last > widest_gap)
             && (count < MAX_CENTROIDS - 1 || next.weight == end.weight)
         {
             // Held between its members, so that rounding or overflow cannot disorder the means.

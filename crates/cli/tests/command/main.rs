@@ -19,7 +19,7 @@ fn text(bytes: &[u8]) -> String {
 
 fn succeeded(command: &mut Command) -> Output {
     let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", text(&output.stderr));
+    assert!(output.status.success(), "{}{command:?}", text(&output.stderr));
     output
 }
 
@@ -34,6 +34,6 @@ fn within(mebibytes: u32, command: &mut Command) -> (String, bool) {
         .0
         .parse()
         .unwrap();
-    assert!(peak <= mebibytes.into(), "{command:?}: {stats}");
+    assert!(peak <= mebibytes.into(), "{stats}{command:?}");
     (text(&output.stdout), !stats.contains("spilled 0 B"))
 }

@@ -21,7 +21,9 @@ pub struct CodeCache(Vec<Translation>);
 struct Translation {
     column: usize,
     dictionary: Weak<Dictionary>,
-    codes: Buffer<u32>,
+    rows_seen: usize,
+    /// Made once the rows seen have cost about as much as all the entries will.
+    codes: Option<Buffer<u32>>,
 }
 
 impl CodeCache {
@@ -34,9 +36,7 @@ impl CodeCache {
         mut look_up: impl FnMut(&Vector) -> Result<Option<Buffer<u32>>>,
     ) -> Result<Option<Buffer<u32>>> {
         let (dictionary, codes) = match vector {
-            Vector::Dictionary(dictionary, codes) if dictionary.repays(vector.len()) => {
-                (dictionary, codes.typed())
-            }
+            Vector::Dictionary(dictionary, codes) => (dictionary, codes.typed()),
             Vector::Constant(value, rows) => {
                 return look_up(&value.clone().into())?
                     .map(|code| Buffer::filled(pool, *rows, code[0]))
@@ -44,26 +44,31 @@ impl CodeCache {
             }
             _ => return look_up(vector),
         };
-        let is_wanted = |known: &&Translation| {
+        let is_wanted = |known: &Translation| {
             known.column == column && known.dictionary.as_ptr() == Arc::as_ptr(dictionary)
         };
-        if let Some(known) = self.0.iter().find(is_wanted) {
-            return gather(pool, &known.codes, codes).map(Some);
-        }
-        self.0.retain(|known| known.dictionary.strong_count() > 0);
-        if self.0.iter().filter(|known| known.column == column).count() >= CACHED_DICTIONARIES {
-            self.0.retain(|known| known.column != column);
-        }
-        let Some(translated) = look_up(&dictionary.values().clone().into())? else {
-            return Ok(None);
-        };
-        let result = gather(pool, &translated, codes)?;
-        self.0.push(Translation {
-            column,
-            dictionary: Arc::downgrade(dictionary),
-            codes: translated,
+        let index = self.0.iter().position(is_wanted).unwrap_or_else(|| {
+            self.0.retain(|known| known.dictionary.strong_count() > 0);
+            if self.0.iter().filter(|known| known.column == column).count() >= CACHED_DICTIONARIES {
+                self.0.retain(|known| known.column != column);
+            }
+            self.0.push(Translation {
+                column,
+                dictionary: Arc::downgrade(dictionary),
+                rows_seen: 0,
+                codes: None,
+            });
+            self.0.len() - 1
         });
-        Ok(Some(result))
+        let known = &mut self.0[index];
+        known.rows_seen += vector.len();
+        if known.rows_seen < dictionary.values().len() / 4 {
+            return look_up(vector);
+        }
+        if known.codes.is_none() {
+            known.codes = look_up(&dictionary.values().clone().into())?;
+        }
+        known.codes.as_ref().map(|translated| gather(pool, translated, codes)).transpose()
     }
 }
 

@@ -4,6 +4,7 @@ mod faults;
 mod files;
 mod model;
 mod properties;
+mod reference;
 mod scripts;
 
 use cupful::{Session, Tuning, Value};
