@@ -18,7 +18,7 @@ from peers import PEERS
 from workload import HERE, Workload
 
 RUNS = 3
-# A peer that is this many times as slow as another is not run again, and is stopped at 4 times that.
+# A peer this many times as slow as another is not run again, and is stopped if far slower still.
 HOPELESS = 1.5
 UNITS = {"B": 2**-20, "KiB": 2**-10, "MiB": 1.0, "GiB": 2.0**10, "TiB": 2.0**20}
 
@@ -100,7 +100,9 @@ def race(options: argparse.Namespace, job: Workload) -> float | None:
             ours = median(lambda: run_cupful(options, job, output), output, float("inf"))
         except RuntimeError as error:
             raise RuntimeError(f"{error} (peers: {cells})") from None
-        if problem := answers.difference(job, output, folder / f"duckdb.{job.output}", options.data):
+        if problem := answers.difference(
+            job, output, folder / f"duckdb.{job.output}", options.data
+        ):
             raise RuntimeError(f"wrong answer: {problem}")
     ratio = min(peers.values()).seconds / ours.seconds if peers else None
     own = [job.name, f"{ours.seconds:.3f}", f"{ours.mebibytes:.1f}", ours.spilled]

@@ -142,7 +142,7 @@ impl Current {
         // Each group's first position, end, and number of values. Joined text grows with the rows.
         let (mut spans, mut ids) = (Buffer::<[u64; 3]>::new(pool), Buffer::new(pool));
         let joins_text = aggregates.iter().any(|aggregate| aggregate.function.depends_on_order());
-        while let Some(group) = self.groups.next() {
+        for group in self.groups.by_ref() {
             let (start, end) = (self.starts.get(group)?, self.starts.get(group + 1)?);
             spans.push([start, end, self.nulls.count_valid(start..end)?])?;
             ids.push(group)?;

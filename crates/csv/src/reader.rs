@@ -303,7 +303,7 @@ impl Reader for CsvReader {
                 }
             }
         })?;
-        drop(is_utf8);
+
         self.spare_ends = block.ends;
         Ok(Some(batch))
     }

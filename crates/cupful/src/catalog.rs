@@ -23,13 +23,15 @@ pub(crate) enum Entry {
     View(Query, Vec<String>),
 }
 
+type Remembered = (Vec<FileEntry>, CsvOptions, Arc<CsvTable>);
+
 pub(crate) struct Catalog {
     pub storage: Storage,
     /// Set once an INT96 timestamp has been seen to need them.
     reads_nanoseconds: AtomicBool,
     /// By name in lower case.
     pub entries: Mutex<BTreeMap<String, Entry>>,
-    csv_tables: Mutex<VecDeque<(Vec<FileEntry>, CsvOptions, Arc<CsvTable>)>>,
+    csv_tables: Mutex<VecDeque<Remembered>>,
 }
 
 impl Catalog {

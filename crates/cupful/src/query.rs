@@ -151,7 +151,7 @@ impl Query {
         mut consume: impl FnMut(Attempt<'_>) -> Result<T>,
     ) -> Result<T> {
         let (shared, is_visible) = (&self.session.0, Cell::new(false));
-        let (mut max_threads, mut taught) = (usize::MAX, None::<Error>);
+        let (mut setbacks, mut taught) = (0, None::<Error>);
         loop {
             // Bound afresh, since the files may have changed. If a wider type breaks the query, the cause is the late value.
             let bound = self
@@ -177,8 +177,7 @@ impl Query {
             );
             let ticket = shared.admission.admit(|| self.cancel.check())?;
             let context =
-                Context::new(space, shared.workers.clone(), ticket).with_max_threads(max_threads);
-            let threads = context.threads();
+                Context::new(space, shared.workers.clone(), ticket).after_setbacks(setbacks);
             let pipeline = cupful_exec::pipeline(&context, self.storage(), &plan, &columns);
             let error = match pipeline.and_then(|pipeline| {
                 consume(Attempt {
@@ -195,7 +194,7 @@ impl Query {
                 _ if is_visible.get() => return Err(error),
                 (true, _) => taught = Some(error),
                 // Very long rows take several times what a thread is planned to.
-                (false, Some(Exhausted)) if threads > 1 => max_threads = threads / 2,
+                (false, Some(Exhausted)) if setbacks < Context::MAX_SETBACKS => setbacks += 1,
                 (false, _) => return Err(error),
             }
         }

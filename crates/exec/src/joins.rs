@@ -96,7 +96,8 @@ impl Interpreter<'_> {
             if mark == Some(column.id) {
                 Output::Mark
             } else {
-                (|(side, position)| Output::Column(side, position))(locate(column))
+                let (side, position) = locate(column);
+                Output::Column(side, position)
             }
         };
         let output = wanted.iter().map(output).collect();

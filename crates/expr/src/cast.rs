@@ -109,7 +109,7 @@ fn from_double(call: &Call<'_>) -> Result<Array> {
     match to.physical() {
         _ if to.is_decimal() => with_integer!(to, T => call.try_map(|value: f64| {
             let scaled = (value * factor).round();
-            (scaled as T, !(scaled.abs() < beyond))
+            (scaled as T, scaled.is_nan() | (scaled.abs() >= beyond))
         }), _ => Err(unknown(call))),
         _ => with_integer!(to, T => call.try_map(|value: f64| {
             let rounded = value.round_ties_even();

@@ -354,10 +354,10 @@ impl Apply {
                 return Ok(Vector::Constant(self.run(limits, &single, 1, result)?, rows));
             }
             (Some(Vector::Dictionary(dictionary, codes)), None) if dictionary.repays(rows) => {
-                if !self
+                if self
                     .mapped
                     .as_ref()
-                    .is_some_and(|(known, _)| known.as_ptr() == Arc::as_ptr(dictionary))
+                    .is_none_or(|(known, _)| known.as_ptr() != Arc::as_ptr(dictionary))
                 {
                     let entries = dictionary.values();
                     // An entry that fails may be one that no row uses, so the rows then decide.

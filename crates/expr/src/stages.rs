@@ -65,7 +65,7 @@ impl Stage for Projection {
             .filter(|expr| !expr.args.is_empty())
             .map(|expr| expr.data_type.width())
             .sum::<usize>();
-        let max_rows = (4 * self.space.tuning.batch_bytes / computed.max(1)).max(1);
+        let max_rows = (2 * self.space.tuning.batch_bytes / computed.max(1)).max(1);
         Ok(Box::new(ProjectionOperator {
             space: self.space.clone(),
             exprs,

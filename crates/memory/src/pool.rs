@@ -247,7 +247,12 @@ impl Pool {
 
     /// Whether a page that could go to disk should go now, to leave room for working memory.
     pub fn is_tight(&self) -> bool {
-        self.used_bytes() > self.limit_bytes() / 4 * 3
+        self.used_bytes() + self.excess_bytes() > self.limit_bytes() / 4 * 3
+    }
+
+    /// How much of the limit the gauge has shown the rest of the process to take.
+    pub fn excess_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |shared| shared.state.lock().excess_bytes)
     }
 
     /// Makes the pool give way whenever the whole process would otherwise pass the budget.

@@ -155,7 +155,8 @@ impl ColumnEncoder {
         let Some(rows) = rows else { return Ok(()) };
         let copy = |row: usize| Vector::Flat(values.slice(pool, row..row + 1)?).copy_to(pool);
         let Some(extremes) = &mut self.extremes else {
-            return Ok(self.extremes = Some([copy(rows[0])?, copy(rows[1])?]));
+            self.extremes = Some([copy(rows[0])?, copy(rows[1])?]);
+            return Ok(());
         };
         for ((extreme, row), wanted) in
             extremes.iter_mut().zip(rows).zip([Ordering::Less, Ordering::Greater])

@@ -47,6 +47,8 @@ pub struct Context {
     workers: Arc<Workers>,
     threads: usize,
     share: Share,
+    /// How many times the query has already run out of memory.
+    setbacks: u32,
 }
 
 impl Deref for Context {
@@ -58,10 +60,12 @@ impl Deref for Context {
 }
 
 impl Context {
+    pub const MAX_SETBACKS: u32 = 3;
     pub fn new(space: Arc<Workspace>, workers: Arc<Workers>, ticket: Ticket) -> Self {
         Self {
             space,
             threads: workers.threads,
+            setbacks: 0,
             workers,
             share: Share::Ticket(Arc::new(Mutex::new(ticket))),
         }
@@ -80,6 +84,7 @@ impl Context {
             space,
             workers: Workers::new(threads),
             threads: threads.max(1),
+            setbacks: 0,
             share: Share::Fixed(budget_bytes / 4 * 3),
         })
     }
@@ -90,12 +95,22 @@ impl Context {
             space: space.clone(),
             workers: Workers::new(1),
             threads: 1,
+            setbacks: 0,
             share: Share::Fixed(grant_bytes),
         }
     }
 
-    pub fn with_max_threads(self, threads: usize) -> Self {
-        Self { threads: self.threads.min(threads).max(1), ..self }
+    /// Each setback halves the threads and plans with less memory, leaving more for the unplanned.
+    pub fn after_setbacks(self, setbacks: u32) -> Self {
+        Self {
+            threads: if setbacks >= Self::MAX_SETBACKS {
+                1
+            } else {
+                (self.threads >> setbacks).max(1)
+            },
+            setbacks,
+            ..self
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -105,7 +120,10 @@ impl Context {
     /// The memory that cannot be evicted, which all threads of the query share.
     pub fn working_bytes(&self) -> usize {
         match &self.share {
-            Share::Ticket(ticket) => ticket.lock().bytes(),
+            Share::Ticket(ticket) => {
+                ticket.lock().bytes().saturating_sub(self.pool.excess_bytes()) * 2
+                    / (2 + self.setbacks as usize)
+            }
             Share::Fixed(bytes) => *bytes,
         }
     }

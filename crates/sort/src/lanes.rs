@@ -7,6 +7,7 @@ use cupful_column::{Cells, Native, View, with_native};
 
 /// A word of text holds so many bytes, then how many of them there were, or one more if it goes on.
 const TEXT_BYTES: usize = 7;
+const MAX_DEPTH: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SortKey {
@@ -76,6 +77,11 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
+    /// Whether text has tied for so long that comparing the rest whole is quicker.
+    pub fn is_deep(self) -> bool {
+        self.depth > MAX_DEPTH
+    }
+
     /// Moves past the null flag if it tells nothing.
     pub fn skip_flag_unless(self, has_nulls: bool) -> Self {
         Self { depth: self.depth.max(usize::from(!has_nulls)), ..self }

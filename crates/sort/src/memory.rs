@@ -62,7 +62,7 @@ impl Sort<'_> {
 
     /// Sorts entries that tie on everything before `lane`, and are in index order.
     fn refine(&self, entries: &mut [u64], scratch: &mut [u64], mut lane: Lane, round: usize) {
-        if entries.len() <= SHORT_RUN || round == MAX_ROUNDS {
+        if entries.len() <= SHORT_RUN || round == MAX_ROUNDS || lane.is_deep() {
             return entries.sort_unstable_by(|&left, &right| {
                 let (left, right) = (self.row(left), self.row(right));
                 self.order
@@ -85,8 +85,10 @@ impl Sort<'_> {
         entries.iter_mut().for_each(|entry| *entry = self.row(*entry) as u64);
         let (capacity, mut used) = (64 - self.index_bits, 0);
         // With twice the bits that it takes to number the rows, ties are rare.
-        while let Some(&key) =
-            self.keys.get(lane.key).filter(|_| used < capacity.min(2 * self.index_bits + 4))
+        while let Some(&key) = self
+            .keys
+            .get(lane.key)
+            .filter(|_| !lane.is_deep() && used < capacity.min(2 * self.index_bits + 4))
         {
             let cells = &self.cells[key.column];
             *lane = lane.skip_flag_unless(!cells.validity.all_valid());

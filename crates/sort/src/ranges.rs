@@ -6,7 +6,7 @@ use cupful_column::{Array, Batch, BatchBuilder, Buffer, Pool, Result, Vector};
 use cupful_spill::{Partition, Router, Workspace};
 
 use crate::lanes::Lane;
-use crate::{SortKey, sorted_rows};
+use crate::{RowOrder, SortKey, sorted_rows};
 
 const SAMPLES_PER_RANGE: u64 = 128;
 
@@ -83,7 +83,9 @@ impl Router for RangeRouter {
         let (mut words, mut bound_words) =
             (Buffer::scratch(pool, batch.rows())?, Buffer::scratch(pool, count)?);
         let mut lane = Lane::default();
-        while let Some(&key) = self.keys.get(lane.key).filter(|_| !open.is_empty()) {
+        while let Some(&key) =
+            self.keys.get(lane.key).filter(|_| !open.is_empty() && !lane.is_deep())
+        {
             let (column, bounds) =
                 (batch.column(key.column).flatten(pool)?, self.bounds[lane.key].cells());
             lane = lane
@@ -106,6 +108,29 @@ impl Router for RangeRouter {
             }
             open.truncate(still_open);
             lane = lane.next(goes_on);
+        }
+        if lane.is_deep() {
+            let keys: Vec<_> = self
+                .keys
+                .iter()
+                .enumerate()
+                .map(|(column, &key)| SortKey { column, ..key })
+                .collect();
+            let arrays = self
+                .keys
+                .iter()
+                .map(|key| batch.column(key.column).flatten(pool))
+                .collect::<Result<Vec<_>>>()?;
+            let [rows, bounds] = [&arrays, &self.bounds]
+                .map(|arrays| arrays.iter().map(Array::cells).collect::<Vec<_>>());
+            let (order, indexes) =
+                (RowOrder::new(&keys, |column| rows[column].data_type), Vec::from_iter(0..count));
+            for row in open.iter().map(|&row| row as usize) {
+                let candidates = &indexes[firsts[row] as usize..ends[row] as usize];
+                firsts[row] += candidates
+                    .partition_point(|&bound| order.compare(&bounds, bound, &rows, row).is_lt())
+                    as u32;
+            }
         }
         Ok(firsts)
     }

@@ -64,7 +64,8 @@ def test_real_file(cupful, tmp_path, outside):
     retail = tmp_path / "retail.csv"
     with lzma.open(outside / "online_retail_II.csv.xz") as packed, open(retail, "wb") as plain:
         shutil.copyfileobj(packed, plain)
-    figures = """SELECT count(*), count(DISTINCT customer), count(DISTINCT date_trunc('month', sold_at)),
+    figures = """SELECT count(*), count(DISTINCT customer),
+        count(DISTINCT date_trunc('month', sold_at)),
         (SELECT country FROM sales GROUP BY 1 ORDER BY sum(revenue) DESC LIMIT 1) FROM sales"""
     assert analyse(cupful, retail, figures).splitlines()[1] == "805549,5878,25,United Kingdom"
     stored = [line.split(",") for line in STORED.read_text().splitlines()]

@@ -73,18 +73,13 @@ pub(super) struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    pub fn new<'d: 'a>(
+    pub fn new(
         space: &Arc<Workspace>,
         fields: &'a [Field],
         encoding: Encoding,
         max_bytes: Option<u64>,
-        destination: Destination<'d>,
+        destination: Destination<'a>,
     ) -> Self {
-        let destination = match destination {
-            Destination::Stream(write) => Destination::Stream(write),
-            Destination::File(path, output) => Destination::File(path, output),
-            Destination::Folder(folder) => Destination::Folder(folder),
-        };
         Self {
             space: space.clone(),
             fields,

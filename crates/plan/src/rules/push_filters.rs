@@ -70,14 +70,12 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
                 JoinKind::Anti | JoinKind::Mark => ([true, false], [false, false]),
             };
             for side in 0..2 {
-                below[side].extend(
-                    (!preserved[side]).then(|| take_within(own, &sides[side])).unwrap_or_default(),
-                );
-                below[side].extend(
-                    (!padded[side])
-                        .then(|| take_within(&mut conditions, &sides[side]))
-                        .unwrap_or_default(),
-                );
+                if !preserved[side] {
+                    below[side].extend(take_within(own, &sides[side]));
+                }
+                if !padded[side] {
+                    below[side].extend(take_within(&mut conditions, &sides[side]));
+                }
             }
             if *kind == JoinKind::Inner {
                 own.append(&mut conditions);

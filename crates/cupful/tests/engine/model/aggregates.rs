@@ -5,8 +5,10 @@ use super::{Cell, Dice, Key, Kind, Row, Table, compare, groups, order_sql};
 pub struct Call {
     pub sql: String,
     pub kind: Kind,
-    pub apply: Box<dyn Fn(&[Row]) -> Cell>,
+    pub apply: Box<Apply>,
 }
+
+type Apply = dyn Fn(&[Row]) -> Cell;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Usage {
