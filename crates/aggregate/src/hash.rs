@@ -7,7 +7,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use cupful_column::compare::flagged_rows;
+use cupful_column::select::rows_where;
 use cupful_column::{Batch, Buffer, DataType, MIB, NO_ROW, Result};
 use cupful_pipeline::{Morsels, Needs, Pipeline, Sink, Writer};
 use cupful_spill::{HashRouter, Partition, Shuffle, ShuffleWriter, Workspace, fan_out_for};
@@ -266,17 +266,14 @@ impl Finisher {
     /// Adds the rows whose groups the full table has, and passes the others on.
     fn add_known(&mut self, kind: Rows, batch: &Batch, leftovers: &mut Leftovers) -> Result<()> {
         let pool = &self.spec.space.pool;
-        let (groups, mut rows) = (self.table.find(batch)?, Buffer::scratch(pool, batch.rows())?);
-        let mut flags =
-            Buffer::collect(pool, groups.iter().map(|&group| u8::from(group == NO_ROW)))?;
-        let count = flagged_rows(&flags, &mut rows);
+        let groups = self.table.find(batch)?;
+        let unknown = batch.select(pool, &rows_where(pool, &groups, |group| group == NO_ROW)?)?;
         if kind == Rows::Raw { &mut leftovers.raw } else { &mut leftovers.states }
-            .push(&batch.select(pool, &rows[..count])?)?;
-        flags.iter_mut().for_each(|flag| *flag ^= 1);
-        let count = flagged_rows(&flags, &mut rows);
-        let known = Buffer::collect(pool, rows[..count].iter().map(|&row| groups[row as usize]))?;
+            .push(&unknown)?;
+        let rows = rows_where(pool, &groups, |group| group != NO_ROW)?;
+        let known = Buffer::collect(pool, rows.iter().map(|&row| groups[row as usize]))?;
         let before = self.table.used_bytes();
-        self.table.add_to(kind, &known, &batch.select(pool, &rows[..count])?)?;
+        self.table.add_to(kind, &known, &batch.select(pool, &rows)?)?;
         // States such as text can outgrow the grant with no new group. Then fewer are taken on at once.
         if self.table.used_bytes() > before.max(self.spec.space.hold(self.grant_bytes / 4 * 3))
             && self.table.len() > 1

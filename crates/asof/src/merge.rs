@@ -263,7 +263,7 @@ impl Sink for MergeSink<'_> {
             sink: self,
             waiting: Vec::new(),
             waiting_bytes: 0,
-            max_bytes: self.space.hold(grant_bytes / 3),
+            max_bytes: self.space.hold(grant_bytes / 2),
         }))
     }
 
@@ -294,14 +294,7 @@ impl MergeWriter<'_, '_> {
 impl Writer for MergeWriter<'_, '_> {
     fn push(&mut self, morsel: u64, batch: Batch) -> Result<()> {
         let batch = self.sink.spec.matchable(&self.sink.space.pool, batch)?;
-        let own_bytes = |column: &cupful_column::Vector| {
-            if let cupful_column::Vector::Flat(array) = column {
-                array.allocated_bytes()
-            } else {
-                4 * column.len()
-            }
-        };
-        self.waiting_bytes += batch.columns().iter().map(own_bytes).sum::<usize>();
+        self.waiting_bytes += batch.flat_bytes();
         self.waiting.extend((batch.rows() > 0).then_some(batch));
         if self.waiting_bytes > self.max_bytes { self.take_turn(morsel) } else { Ok(()) }
     }

@@ -138,14 +138,9 @@ impl AsofSpec {
         gather: impl Fn(usize, &[u32]) -> Result<Vector>,
     ) -> Result<Batch> {
         if !self.matching.keeps_unmatched && matches.contains(&NO_ROW) {
-            let mut rows = Buffer::scratch(pool, matches.len())?;
-            let count = cupful_column::compare::flagged_rows(
-                &Buffer::collect(pool, matches.iter().map(|&row| u8::from(row != NO_ROW)))?,
-                &mut rows,
-            );
-            left = left.take(pool, &rows[..count])?;
-            matches =
-                Buffer::collect(pool, rows[..count].iter().map(|&row| matches[row as usize]))?;
+            let rows = cupful_column::select::rows_where(pool, &matches, |row| row != NO_ROW)?;
+            left = left.take(pool, &rows)?;
+            matches = Buffer::collect(pool, rows.iter().map(|&row| matches[row as usize]))?;
         }
         self.right_output
             .iter()

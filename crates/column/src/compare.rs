@@ -47,23 +47,3 @@ pub fn mark_different(left: Cells<'_>, right: Cells<'_>, right_rows: &[u32], dif
         with_width!(left.data_type, T => mark((left, right), right_rows, differs, T::eq));
     }
 }
-
-/// Writes the positions of the non-zero flags to the front of `rows`, and returns their number.
-/// `rows` must be as long as `flags`.
-pub fn flagged_rows(flags: &[u8], rows: &mut [u32]) -> usize {
-    let mut count = 0;
-    let (chunks, rest) = flags.as_chunks::<8>();
-    let mut visit = |first: usize, flags: &[u8]| {
-        for (index, &flag) in flags.iter().enumerate() {
-            rows[count] = (first + index) as u32;
-            count += usize::from(flag != 0);
-        }
-    };
-    for (index, chunk) in chunks.iter().enumerate() {
-        if u64::from_ne_bytes(*chunk) != 0 {
-            visit(index * 8, chunk);
-        }
-    }
-    visit(chunks.len() * 8, rest);
-    count
-}

@@ -11,6 +11,7 @@ pub mod hash;
 pub mod key;
 mod native;
 pub mod parse;
+pub mod select;
 pub mod simd;
 mod types;
 mod value;

@@ -1,7 +1,7 @@
 //! Aggregate and window nodes.
 
-use cupful_aggregate::Aggregate;
-use cupful_column::Result;
+use cupful_aggregate::{Aggregate, Function};
+use cupful_column::{DataType, Result};
 use cupful_expr::{ColumnId, Expr};
 use cupful_pipeline::Pipeline;
 use cupful_plan::{AggregateCall, Column, Plan, WindowCall, WindowKey};
@@ -25,7 +25,15 @@ impl Interpreter<'_> {
             distinct: call.distinct,
             order: inputs.add_order(&call.order),
         };
-        let aggregates: Vec<_> = calls.iter().map(bind).collect();
+        let mut aggregates: Vec<_> = calls.iter().map(bind).collect();
+        let mut layout: Vec<_> =
+            keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|(id, _)| *id)).collect();
+        // As a key, a month becomes 30 days. What comes out must be spelled as some row had it.
+        for key in (0..keys.len()).filter(|&key| keys[key].1.data_type == DataType::Interval) {
+            aggregates.push(Aggregate::new(Function::Min, [key]));
+            let id = std::mem::replace(&mut layout[key], ColumnId::MAX);
+            layout.push(id);
+        }
         let groups = cupful_aggregate::aggregate(
             self.context,
             self.compute(input, &inputs.0)?,
@@ -33,8 +41,7 @@ impl Interpreter<'_> {
             keys.len(),
             &aggregates,
         )?;
-        let layout: Vec<_> =
-            keys.iter().map(|(id, _)| *id).chain(calls.iter().map(|(id, _)| *id)).collect();
+
         Ok(groups.pick(positions(&layout, wanted)?))
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 
-use cupful_column::compare::flagged_rows;
+use cupful_column::select::flagged;
 use cupful_column::simd::vectorized;
 use cupful_column::{
     Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool, Result, Vector,
@@ -120,13 +120,6 @@ impl Evaluator {
 
 fn places(pool: &Pool, count: usize) -> Result<Buffer<u32>> {
     Buffer::collect(pool, 0..count as u32)
-}
-
-fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
-    let mut rows = Buffer::scratch(pool, flags.len())?;
-    let count = flagged_rows(flags, &mut rows);
-    rows.truncate(count);
-    Ok(rows)
 }
 
 impl Node {

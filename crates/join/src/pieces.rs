@@ -6,9 +6,12 @@
 
 use std::sync::Arc;
 
+use cupful_column::select::rows_where;
 use cupful_column::{Batch, BatchBuilder, Buffer, MIB, Result};
 use cupful_pipeline::{Morsels, Needs, Operator, Pipeline};
-use cupful_spill::{Cursor, Partition, PartitionReader, Piece, Splitter, TapeWriter, Workspace};
+use cupful_spill::{
+    Cursor, Partition, PartitionReader, Piece, Scatter, Splitter, TapeWriter, Workspace,
+};
 
 use crate::probe::Prober;
 use crate::spec::{Alone, Emit};
@@ -73,8 +76,14 @@ struct Pass {
     reader: PartitionReader,
     position: u64,
     earlier: Option<Cursor<u8>>,
-    /// Present if the flags are wanted by a later pass.
-    later: Option<TapeWriter<u8>>,
+    /// Present if a later pass needs to know what this one matched.
+    later: Option<Later>,
+}
+
+enum Later {
+    Flags(TapeWriter<u8>),
+    /// One match settles a row, so only the unmatched need be read again.
+    Unmatched(Box<Scatter>),
 }
 
 impl PieceJoiner {
@@ -139,7 +148,10 @@ impl PieceJoiner {
             reader: blocks.probe.reader(space),
             position: 0,
             earlier: blocks.matched.take(),
-            later: keeps_flags.then(|| TapeWriter::new(space, 0)),
+            later: keeps_flags.then(|| match self.emit.pairs {
+                true => Later::Flags(TapeWriter::new(space, 0)),
+                false => Later::Unmatched(Scatter::single(space, blocks.probe.types()).into()),
+            }),
         });
         self.blocks = (blocks.rows_left > 0).then_some(blocks);
         Ok(())
@@ -159,9 +171,29 @@ impl Pass {
                     if let Some(pairs) = self.prober.next_pairs()? {
                         return Ok(Some(pairs));
                     }
-                    self.prober
-                        .finish_batch()
-                        .map_or(Ok(()), |(_, matched)| later.extend(&matched))?;
+                    match (later, self.prober.finish_batch()) {
+                        (_, None) => {}
+                        (Later::Flags(flags), Some((_, matched))) => flags.extend(&matched)?,
+                        (Later::Unmatched(rest), Some((batch, matched))) => {
+                            let pool = &self.table.space.pool;
+                            let flagged = |wanted: u8| {
+                                batch.select(
+                                    pool,
+                                    &rows_where(pool, &matched, |flag| flag == wanted)?,
+                                )
+                            };
+                            rest.append(&flagged(0)?)?;
+                            let settled = flagged(1)?;
+                            return self
+                                .table
+                                .alone(
+                                    self.table.side.other(),
+                                    &settled,
+                                    Buffer::filled(pool, settled.rows(), 1)?,
+                                )
+                                .map(Some);
+                        }
+                    }
                 }
             }
             let Some(batch) = self.reader.next_batch()? else { return Ok(None) };
@@ -192,9 +224,16 @@ impl Morsels<(Piece, Emit)> for PieceJoiner {
                 return Ok(Some(batch));
             }
             if let Some(Pass { table, later, .. }) = self.pass.take() {
-                if let Some((blocks, later)) = self.blocks.as_mut().zip(later) {
-                    blocks.matched = Some(later.finish()?.cursor());
+                match self.blocks.as_mut().zip(later) {
+                    Some((blocks, Later::Flags(flags))) => {
+                        blocks.matched = Some(flags.finish()?.cursor())
+                    }
+                    Some((blocks, Later::Unmatched(rest))) => {
+                        blocks.probe = rest.finish_single()?
+                    }
+                    None => {}
                 }
+                self.blocks.take_if(|blocks| blocks.probe.rows() == 0 && !table.tracks_matches());
                 self.leftovers = Some(Box::new(table.leftovers()));
             }
             if let Some(batch) =

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use cupful_column::compare::flagged_rows;
 use cupful_column::key::CodeCache;
+use cupful_column::select::rows_where;
 use cupful_column::{Batch, Buffer, Bytes, Dictionary, NO_ROW, Result, Vector};
 use cupful_expr::{Evaluator, Expr};
 use cupful_pipeline::{Operator, Stage};
@@ -109,12 +109,8 @@ impl Prober {
                 .for_each(|(matched, &id)| *matched |= u8::from(id != NO_ROW));
             table.mark(ids.iter().copied().take_while(|_| table.tracks_matches()));
             if table.emit.pairs {
-                let mut rows = Buffer::scratch(pool, ids.len())?;
-                let count = flagged_rows(
-                    &Buffer::collect(pool, ids.iter().map(|&id| u8::from(id != NO_ROW)))?,
-                    &mut rows,
-                );
-                let rows = (count < ids.len()).then_some(&rows[..count]);
+                let rows = rows_where(pool, &ids, |id| id != NO_ROW)?;
+                let rows = (rows.len() < ids.len()).then_some(&rows[..]);
                 ids = rows
                     .map(|rows| Buffer::collect(pool, rows.iter().map(|&row| ids[row as usize])))
                     .transpose()?

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use cupful_column::key::{CodeCache, KeyTable};
+use cupful_column::select::rows_where;
 use cupful_column::{Array, Batch, Buffer, Bytes, DataType, Dictionary, NO_ROW, Result, Vector};
 use cupful_sort::{SortKey, group_rows, sorted_rows};
 use cupful_spill::Workspace;
@@ -211,17 +212,12 @@ impl Table {
     }
 
     /// The output for rows of `side` on their own, given which of them matched.
-    pub fn alone(&self, side: Side, batch: &Batch, mut matched: Buffer<u8>) -> Result<Batch> {
+    pub fn alone(&self, side: Side, batch: &Batch, matched: Buffer<u8>) -> Result<Batch> {
         let (pool, wanted) = (&self.space.pool, *side.of(&self.emit.alone));
-        let mut rows = Buffer::scratch(pool, batch.rows())?;
-        if wanted == Alone::Unmatched {
-            matched.iter_mut().for_each(|flag| *flag ^= 1);
-        }
-        let count = if wanted == Alone::All {
-            batch.rows()
-        } else {
-            cupful_column::compare::flagged_rows(&matched, &mut rows)
-        };
+        let rows = rows_where(pool, &matched, |flag| {
+            wanted == Alone::All || (flag == 1) == (wanted == Alone::Matched)
+        })?;
+        let count = rows.len();
         let marks = Array::new(DataType::Boolean, matched, None);
         let column = |output: &Output| match *output {
             Output::Mark => Ok(marks.clone().into()),
@@ -229,7 +225,7 @@ impl Table {
                 Vector::nulls(of.of(&self.spec.types)[column], count)
             }
             Output::Column(_, column) if count == batch.rows() => Ok(batch.column(column).clone()),
-            Output::Column(_, column) => batch.column(column).take(pool, &rows[..count]),
+            Output::Column(_, column) => batch.column(column).take(pool, &rows),
         };
         Ok(Batch::new(self.spec.output.iter().map(column).collect::<Result<_>>()?, count))
     }

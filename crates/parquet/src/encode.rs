@@ -89,9 +89,8 @@ impl ColumnEncoder {
         if !validity.all_valid() || !self.levels.is_empty() {
             self.levels.resize(self.rows + rows, 1)?;
             validity.for_each_null(rows, |row| self.levels[self.rows + row] = 0);
-            let mut valid = Buffer::scratch(&pool, rows)?;
-            let count = cupful_column::compare::flagged_rows(&self.levels[self.rows..], &mut valid);
-            array = array.take(&pool, &valid[..count])?;
+            array = array
+                .take(&pool, &cupful_column::select::flagged(&pool, &self.levels[self.rows..])?)?;
         }
         (self.rows, self.values, self.nulls) =
             (self.rows + rows, self.values + array.len(), self.nulls + (rows - array.len()) as u64);

@@ -75,13 +75,15 @@ impl Plain {
                     to,
                 )
             }
-            _ if leaf.width == to.width() => Ok(Array::from_parts(
-                to,
-                Buffer::copied(pool, bytes)?.freeze(),
-                None,
-                Bytes::default(),
-                0,
-            )),
+            _ if leaf.width == to.width() => {
+                let is_aligned = bytes.as_ptr().addr() % leaf.width == 0;
+                let values = if is_aligned {
+                    self.bytes.slice(start..self.position)
+                } else {
+                    Buffer::copied(pool, bytes)?.freeze()
+                };
+                Ok(Array::from_parts(to, values, None, Bytes::default(), 0))
+            }
             (Type::INT32, DataType::Time) => {
                 map(pool, bytes, to, |millis: i32| i64::from(millis) * 1000)
             }

@@ -195,9 +195,14 @@ impl Selection {
         Ok(input.then(Node::Aggregate { keys: grouped, aggregates }))
     }
 
+    /// Adds the windows, and all waiting subqueries: first those that the windows use.
     pub fn compute_windows(&mut self, input: Plan) -> Plan {
-        self.windows
-            .drain(..)
-            .fold(input, |input, (key, windows)| input.then(Node::Window { key, windows }))
+        let windows =
+            std::mem::take(&mut self.windows).into_iter().fold(input, |input, (key, windows)| {
+                let mut node = Node::Window { key, windows };
+                let used = node.exprs_mut().iter().flat_map(|expr| expr.columns()).collect();
+                self.attach(input, Some(&used)).then(node)
+            });
+        self.attach(windows, None)
     }
 }

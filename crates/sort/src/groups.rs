@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use cupful_column::compare::mark_different;
 use cupful_column::key::KeyTable;
+use cupful_column::select::{Changes, flagged};
 use cupful_column::{Array, Batch, Buffer, Bytes, DataType, MIB, Result, Vector};
 use cupful_pipeline::{Context, Needs, Pipeline, RowNumbers, Sink, Spool, Writer};
 use cupful_spill::{
@@ -310,30 +310,10 @@ impl Groups {
         let (mut out, mut next_batch) =
             (TapeWriter::new(&self.space, resident), self.batches(columns.to_vec()));
         let (mut known, mut next_known) = (known.map(Tape::cursor), 0);
-        let (mut position, mut previous) = (0, None::<Vec<Array>>);
+        let (mut position, mut changes) = (0, Changes::default());
         while let Some(batch) = next_batch()? {
-            let rows = batch.rows();
-            let arrays = batch
-                .columns()
-                .iter()
-                .map(|column| column.canonical(pool)?.flatten(pool))
-                .collect::<Result<Vec<_>>>()?;
-            let (mut differs, before) = (
-                Buffer::<u8>::zeroed(pool, rows)?,
-                Buffer::collect(pool, (0..rows as u32).map(|row| row.saturating_sub(1)))?,
-            );
-            differs[0] = u8::from(previous.is_none());
-            for (index, array) in arrays.iter().enumerate() {
-                mark_different(array.cells(), array.cells(), &before, &mut differs);
-                if let Some(last) = previous.as_ref().map(|previous| &previous[index]) {
-                    mark_different(
-                        array.cells(),
-                        last.cells(),
-                        &[last.len() as u32 - 1],
-                        &mut differs,
-                    );
-                }
-            }
+            let (rows, mut differs) =
+                (batch.rows(), changes.next(pool, batch.columns(), batch.rows())?);
             while let Some(start) = known
                 .as_mut()
                 .map(|known| known.get(next_known))
@@ -343,13 +323,11 @@ impl Groups {
                 differs[(start - position) as usize] = 1;
                 next_known += 1;
             }
-            let mut changes = before;
-            let count = cupful_column::compare::flagged_rows(&differs, &mut changes);
             out.extend(&Buffer::collect(
                 pool,
-                changes[..count].iter().map(|&row| position + u64::from(row)),
+                flagged(pool, &differs)?.iter().map(|&row| position + u64::from(row)),
             )?)?;
-            (position, previous) = (position + rows as u64, Some(arrays));
+            position += rows as u64;
         }
         out.push(position)?;
         out.finish()

@@ -1,7 +1,7 @@
 //! One thread's best N rows so far. Most later rows lose to the Nth at one comparison.
 
-use cupful_column::compare::flagged_rows;
-use cupful_column::{Batch, BatchBuilder, Buffer, DataType, Result, Vector};
+use cupful_column::select::rows_where;
+use cupful_column::{Batch, BatchBuilder, DataType, Result, Vector};
 use cupful_spill::{Router, Workspace};
 
 use crate::ranges::RangeRouter;
@@ -28,12 +28,8 @@ impl Top {
         let Some(cutoff) = &self.cutoff else {
             return self.rows.append(batch).and_then(|()| self.trim(space, keys));
         };
-        let mut rows = cutoff.route(space, batch)?;
-        let count = flagged_rows(
-            &Buffer::collect(pool, rows.iter().map(|&range| u8::from(range == 0)))?,
-            &mut rows,
-        );
-        self.rows.append(&batch.select(pool, &rows[..count])?)?;
+        let rows = rows_where(pool, &cutoff.route(space, batch)?, |range| range == 0)?;
+        self.rows.append(&batch.select(pool, &rows)?)?;
         self.trim(space, keys)
     }
 

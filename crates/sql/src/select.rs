@@ -121,7 +121,8 @@ impl Binder<'_> {
         }
         let conjuncts =
             |condition: Option<Expr>| condition.map(Expr::into_conjuncts).unwrap_or_default();
-        plan = selection.attach(plan, None).filter(conjuncts(having));
+        let tested = having.iter().flat_map(Expr::columns).collect();
+        plan = selection.attach(plan, Some(&tested)).filter(conjuncts(having));
         plan = selection.compute_windows(plan).filter(conjuncts(qualify));
         self.project(plan, items, order, *distinct == Some(ast::Distinct::Distinct))
     }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_aggregate::{Fraction, Function, quantile};
-use cupful_column::compare::mark_different;
-use cupful_column::{Array, Batch, Buffer, Builder, DataType, Result, Vector};
+use cupful_column::select::Changes;
+use cupful_column::{Array, Batch, Buffer, Builder, DataType, Result};
 use cupful_pipeline::{Context, Pipeline, Spool};
 use cupful_sort::{NO_POSITION, Sequence, SequenceWriter, SortKey, sort, sorted_rows};
 use cupful_spill::{Cursor, PagedArray, Partition, Scatter, Tape, TapeWriter, Workspace};
@@ -181,31 +181,15 @@ impl Stretch {
     }
 }
 
-/// The entries of sorted values whose first has rank `first_rank` and follows `previous`.
+/// The entries of the next sorted values, of which the first has rank `first_rank`.
 fn entries_of(
     space: &Workspace,
     sorted: &Array,
     first_rank: u64,
-    previous: Option<&Array>,
+    changes: &mut Changes,
 ) -> Result<Buffer<u64>> {
-    let pool = &space.pool;
-    let canonical = |array: &Array| Vector::Flat(array.clone()).canonical(pool)?.flatten(pool);
-    let (sorted, mut differs) = (canonical(sorted)?, Buffer::<u8>::zeroed(pool, sorted.len())?);
-    mark_different(
-        sorted.cells(),
-        sorted.cells(),
-        &Buffer::collect(pool, (0..sorted.len() as u32).map(|row| row.saturating_sub(1)))?,
-        &mut differs,
-    );
-    match previous {
-        Some(previous) => mark_different(
-            sorted.cells(),
-            canonical(previous)?.cells(),
-            &[previous.len() as u32 - 1],
-            &mut differs,
-        ),
-        None => differs.iter_mut().take(1).for_each(|differs| *differs = 1),
-    }
+    let (pool, differs) =
+        (&space.pool, changes.next(&space.pool, &[sorted.clone().into()], sorted.len())?);
     let entry = |(row, &differs): (usize, &u8)| {
         (first_rank + row as u64) << FLAG_BITS
             | if differs == 0 { TIES_BEFORE } else { 0 }
@@ -236,7 +220,7 @@ fn rank_in_memory(
         (array.take(pool, &order)?, Buffer::<u64>::scratch(pool, array.len())?);
     order
         .iter()
-        .zip(entries_of(space, &sorted, 0, None)?.iter())
+        .zip(entries_of(space, &sorted, 0, &mut Changes::default())?.iter())
         .for_each(|(&row, &entry)| entries[row as usize] = entry);
     Ok((Sequence::in_memory(space, sorted)?, Tape::in_memory(entries.freeze())))
 }
@@ -267,18 +251,15 @@ fn rank_on_disk(
         SequenceWriter::new(space, values.data_type())?,
         Scatter::single(space, &[DataType::Int64; 2].into()),
     );
-    let (mut rank, mut previous) = (0, None);
+    let (mut rank, mut changes) = (0, Changes::default());
     sort_by_first(numbered, [values.data_type(), DataType::Int64])?.for_each_batch(
         space,
         |batch| {
             let array = batch.column(0).flatten(&space.pool)?;
-            let entries = Array::new(
-                DataType::Int64,
-                entries_of(space, &array, rank, previous.as_ref())?,
-                None,
-            );
+            let entries =
+                Array::new(DataType::Int64, entries_of(space, &array, rank, &mut changes)?, None);
             sorted.append(&array)?;
-            (rank, previous) = (rank + batch.rows() as u64, Some(array));
+            rank += batch.rows() as u64;
             by_rank.append(&batch.project(&[1]).with_column(entries.into()))
         },
     )?;

@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use super::words::WordTable;
 use super::{CodeCache, Packer, Purpose};
-use crate::compare::{flagged_rows, mark_different};
+use crate::compare::mark_different;
 use crate::hash::hash_rows;
+use crate::select::flagged;
 use crate::{Array, Buffer, Builder, Cells, DataType, NO_ROW, Pool, Result, Vector};
 
 /// Keys of up to so many bits are always their own slots.
@@ -201,9 +202,8 @@ impl KeyTable {
             mark_different(key.flatten(pool)?.cells(), stored.cells(), &candidates, &mut differs);
         }
         differs.iter_mut().zip(found).for_each(|(differs, &id)| *differs &= u8::from(id != NO_ROW));
-        let mut losers = candidates;
-        let count = flagged_rows(&differs, &mut losers);
-        losers.truncate(count);
+        let mut losers = flagged(pool, &differs)?;
+        let count = losers.len();
         if count > 0 {
             attempt.keys =
                 attempt.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;

@@ -61,7 +61,7 @@ struct OpenFile {
 
 pub(super) struct Files<'a> {
     space: Arc<Workspace>,
-    fields: &'a [Field],
+    fields: Vec<Field>,
     encoding: Encoding,
     max_bytes: Option<u64>,
     destination: Destination<'a>,
@@ -75,14 +75,14 @@ pub(super) struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn new(
         space: &Arc<Workspace>,
-        fields: &'a [Field],
+        fields: &[Field],
         encoding: Encoding,
         max_bytes: Option<u64>,
         destination: Destination<'a>,
     ) -> Self {
         Self {
             space: space.clone(),
-            fields,
+            fields: fields.to_vec(),
             encoding,
             max_bytes,
             destination,
@@ -123,10 +123,10 @@ impl<'a> Files<'a> {
         let mut write = |bytes: &[u8]| self.destination.write(output.as_mut(), bytes);
         let parquet = match self.encoding {
             Encoding::Parquet(compression) => {
-                Some(FileWriter::start(&self.space, self.fields, compression, &mut write)?)
+                Some(FileWriter::start(&self.space, &self.fields, compression, &mut write)?)
             }
             Encoding::Csv { dialect, header } => header
-                .then(|| CsvEncoder::new(dialect).header(self.fields, &mut write))
+                .then(|| CsvEncoder::new(dialect).header(&self.fields, &mut write))
                 .transpose()
                 .map(|_| None)?,
         };

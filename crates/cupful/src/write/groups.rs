@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cupful_column::compare::mark_different;
-use cupful_column::{Batch, Buffer, DataType, Field, MIB, Result};
+use cupful_column::select::{Changes, flagged};
+use cupful_column::{Batch, DataType, Field, MIB, Result};
 use cupful_csv::CsvEncoder;
 use cupful_parquet::RowGroupEncoder;
 use cupful_pipeline::{InOrder, Needs, Sink, Writer};
@@ -113,10 +113,10 @@ impl Cuts {
 
 pub(super) struct GroupSink<'a> {
     space: Arc<Workspace>,
-    fields: &'a [Field],
+    fields: Vec<Field>,
     types: Arc<[DataType]>,
     /// The last columns of the input, which name the folders.
-    partition: &'a [Field],
+    partition: Vec<Field>,
     encoding: Encoding,
     fragments: InOrder<Vec<Fragment>>,
     cuts: Mutex<Cuts>,
@@ -127,8 +127,8 @@ pub(super) struct GroupSink<'a> {
 impl<'a> GroupSink<'a> {
     pub fn new(
         space: &Arc<Workspace>,
-        fields: &'a [Field],
-        partition: &'a [Field],
+        fields: &[Field],
+        partition: &[Field],
         encoding: Encoding,
         cuts: Cuts,
         files: Files<'a>,
@@ -140,9 +140,9 @@ impl<'a> GroupSink<'a> {
         );
         Self {
             space: space.clone(),
-            fields,
+            fields: fields.to_vec(),
             types,
-            partition,
+            partition: partition.to_vec(),
             encoding,
             fragments,
             cuts: Mutex::new(cuts),
@@ -197,7 +197,7 @@ impl<'a> GroupSink<'a> {
         let contents = match self.encoding {
             Encoding::Parquet(compression) => {
                 let mut encoder =
-                    RowGroupEncoder::new(space, self.fields, compression, grant_bytes)?;
+                    RowGroupEncoder::new(space, &self.fields, compression, grant_bytes)?;
                 for_each_batch(&mut |batch| encoder.append(batch))?;
                 Contents::Parquet(encoder.finish()?)
             }
@@ -257,19 +257,11 @@ impl GroupWriter<'_, '_> {
     /// Where each run of rows with the same partition values starts, and the end.
     fn run_starts(&self, batch: &Batch) -> Result<Vec<usize>> {
         let (pool, rows) = (&self.sink.space.pool, batch.rows());
-        let mut differs = Buffer::<u8>::zeroed(pool, rows)?;
-        for column in &batch.columns()[self.sink.fields.len()..] {
-            let (array, before) = (
-                column.canonical(pool)?.flatten(pool)?,
-                Buffer::collect(pool, (0..rows as u32).map(|row| row.saturating_sub(1)))?,
-            );
-            mark_different(array.cells(), array.cells(), &before, &mut differs);
-        }
-        Ok([0]
-            .into_iter()
-            .chain((1..rows).filter(|&row| differs[row] == 1))
-            .chain([rows])
-            .collect())
+        let starts = flagged(
+            pool,
+            &Changes::default().next(pool, &batch.columns()[self.sink.fields.len()..], rows)?,
+        )?;
+        Ok(starts.iter().map(|&start| start as usize).chain([rows]).collect())
     }
 }
 
