@@ -5,14 +5,17 @@ pub const OWN_BYTES: usize = 12 << 20;
 
 /// Reads the process's RSS. The file is kept open, since it is read often.
 #[cfg(target_os = "linux")]
-pub fn rss_gauge() -> impl Fn() -> Option<usize> + Send + Sync {
+pub fn rss_gauge() -> impl Fn(bool) -> Option<usize> + Send + Sync {
     // SAFETY: the call takes no pointers.
     let (file, page_bytes) =
         (
             std::fs::File::open("/proc/self/statm").ok(),
             unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize,
         );
-    move || {
+    move |is_short| {
+        if is_short {
+            trim_allocator();
+        }
         let mut text = [0; 128];
         let length = std::os::unix::fs::FileExt::read_at(file.as_ref()?, &mut text, 0).ok()?;
         Some(
@@ -23,8 +26,8 @@ pub fn rss_gauge() -> impl Fn() -> Option<usize> + Send + Sync {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn rss_gauge() -> impl Fn() -> Option<usize> + Send + Sync {
-    || None
+pub fn rss_gauge() -> impl Fn(bool) -> Option<usize> + Send + Sync {
+    |_| None
 }
 
 /// Unlike `getrusage`, this is not inherited from the parent process.
@@ -41,5 +44,14 @@ pub fn limit_allocator() {
     // SAFETY: the call takes no pointers, and no other thread is running yet.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn trim_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -39,11 +39,12 @@ impl SessionBuilder {
     }
 
     /// Applies the budget to the whole process. `host_bytes` is what the host expects to need, and
-    /// `rss_bytes` reads the process's RSS, so that the session can give way if it needs more.
+    /// `rss_bytes` reads the process's RSS, so that the session can give way if it needs more. It
+    /// is given `true` when memory is short, and may then trim the allocator first.
     pub fn whole_process(
         self,
         host_bytes: usize,
-        rss_bytes: impl Fn() -> Option<usize> + Send + Sync + 'static,
+        rss_bytes: impl Fn(bool) -> Option<usize> + Send + Sync + 'static,
     ) -> Self {
         Self { host_bytes, gauge: Some(Arc::new(rss_bytes)), ..self }
     }

@@ -86,7 +86,7 @@ impl Evaluator {
     pub fn new(space: &Workspace, expr: &Expr) -> Result<Self> {
         Ok(Self {
             limits: Limits { pool: space.pool.clone(), max_bytes: 4 * space.tuning.batch_bytes },
-            root: Node::compile(expr)?,
+            root: Node::compile(expr.clone())?,
         })
     }
 
@@ -94,7 +94,7 @@ impl Evaluator {
     pub(crate) fn for_constant(pool: &Pool, expr: &Expr) -> Result<Self> {
         Ok(Self {
             limits: Limits { pool: pool.clone(), max_bytes: MIB / 16 / 1024 },
-            root: Node::compile(expr)?,
+            root: Node::compile(expr.clone())?,
         })
     }
 
@@ -123,41 +123,35 @@ fn places(pool: &Pool, count: usize) -> Result<Buffer<u32>> {
 }
 
 impl Node {
-    fn compile(expr: &Expr) -> Result<Self> {
+    /// Takes the expression apart, since a copy at every level would be quadratic in its depth.
+    fn compile(expr: Expr) -> Result<Self> {
+        let Expr { kind, mut args, data_type, .. } = expr;
         let apply = |kernel, name, lenient, volatile| {
             Operation::Apply(Apply { kernel, name, lenient, volatile, mapped: None })
         };
-        let operation = match &expr.kind {
+        let operation = match &kind {
             Kind::Column(position) => Operation::Column(*position),
-            Kind::Literal(value) => Operation::Literal(value.to_array(expr.data_type)?),
+            Kind::Literal(value) => Operation::Literal(value.to_array(data_type)?),
             Kind::Cast { lenient } => apply(Box::new(cast::run), None, *lenient, false),
             Kind::Call(name) => {
-                let (function, mut args) = (find_function(name)?, expr.args.clone());
-                let operation = match function.bind_to(&mut args, Some(expr.data_type))? {
+                let function = find_function(name)?;
+                match function.bind_to(&mut args, Some(data_type))? {
                     Binding::Kernel(_, kernel) => apply(
                         kernel,
                         Some(function.name()),
                         false,
                         crate::functions::is_volatile(name),
                     ),
-                    Binding::Rewrite(same) => return Self::compile(&same.cast(expr.data_type)?),
-                };
-                return Ok(Self {
-                    operation,
-                    args: args.iter().map(Self::compile).collect::<Result<_>>()?,
-                    data_type: expr.data_type,
-                });
+                    Binding::Rewrite(same) => return Self::compile(same.cast(data_type)?),
+                }
             }
             Kind::And => Operation::And,
             Kind::Or => Operation::Or,
             Kind::Case => Operation::Case,
             Kind::Coalesce => Operation::Coalesce,
         };
-        Ok(Self {
-            operation,
-            args: expr.args.iter().map(Self::compile).collect::<Result<_>>()?,
-            data_type: expr.data_type,
-        })
+        let args = args.into_iter().map(Self::compile).collect::<Result<_>>()?;
+        Ok(Self { operation, args, data_type })
     }
 
     fn evaluate(&mut self, input: Input<'_>) -> Result<Vector> {

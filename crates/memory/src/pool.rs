@@ -27,8 +27,8 @@ const GAUGE_INTERVAL: u32 = 256;
 /// Kept free for what the rest of the process may grow by between two readings.
 const GAUGE_MARGIN_BYTES: usize = 2 * MIB;
 
-/// Reads the whole process's RSS, in bytes.
-pub type Gauge = Arc<dyn Fn() -> Option<usize> + Send + Sync>;
+/// Reads the whole process's RSS, in bytes. If given `true`, it first has the allocator give back what it can.
+pub type Gauge = Arc<dyn Fn(bool) -> Option<usize> + Send + Sync>;
 
 /// Something that holds memory which it can give up, by writing it to disk.
 pub trait Reclaim: Send + Sync {
@@ -80,16 +80,16 @@ impl State {
     }
 
     /// Code, plans and the allocator's spare memory can only be estimated, so they are also measured.
-    fn read_gauge(&mut self, limit_bytes: usize, overhead_bytes: usize) {
+    /// The highest reading stands until memory `is_short`, since pages not yet touched can hide some.
+    fn read_gauge(&mut self, limit_bytes: usize, overhead_bytes: usize, is_short: bool) {
         self.requests = self.requests.wrapping_add(1);
-        let Some(rss_bytes) = self
-            .gauge
-            .as_ref()
-            .filter(|_| self.requests % GAUGE_INTERVAL == 1)
-            .and_then(|gauge| gauge())
+        let is_due = is_short || self.requests % GAUGE_INTERVAL == 1;
+        let Some(rss_bytes) =
+            self.gauge.as_ref().filter(|_| is_due).and_then(|gauge| gauge(is_short))
         else {
             return;
         };
+        self.excess_bytes *= usize::from(!is_short);
         let planned_bytes = self.arena.resident_bytes() + self.outside_bytes + overhead_bytes;
         self.excess_bytes =
             self.excess_bytes.max((rss_bytes + GAUGE_MARGIN_BYTES).saturating_sub(planned_bytes));
@@ -146,7 +146,7 @@ impl Shared {
         loop {
             {
                 let mut state = self.state.lock();
-                state.read_gauge(self.limit_bytes, self.overhead_bytes);
+                state.read_gauge(self.limit_bytes, self.overhead_bytes, last_try);
                 let used_bytes = self.used_bytes.load(Relaxed).saturating_add(bytes);
                 if used_bytes <= self.limit_bytes.saturating_sub(state.excess_bytes)
                     && let Some(taken) = take(&mut state)
@@ -415,7 +415,7 @@ mod tests {
     #[test]
     fn the_pool_gives_way_to_what_the_gauge_shows() {
         let pool = Pool::new(8 * MIB, 0).unwrap();
-        pool.follow(Arc::new(|| Some(3 * MIB)));
+        pool.follow(Arc::new(|_| Some(3 * MIB)));
         assert!(
             Buffer::<u8>::scratch(&pool, 4 * MIB).is_err()
                 && Buffer::<u8>::scratch(&pool, 2 * MIB).is_ok()
