@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cupful_column::{Array, Batch, Buffer, Builder, DataType, Error, Pool, Result, Vector};
-use cupful_tdigest::{Centroid, MAX_CENTROIDS, Outliers, Summary, compress, sort_values};
+use cupful_tdigest::{Centroid, MAX_CENTROIDS, Outliers, Summary, absorb, compress, sort_values};
 
 use crate::accumulator::Accumulator;
 
@@ -60,8 +60,14 @@ impl Digests {
 
     #[cold]
     fn make_room(&mut self, group: usize) -> Result<()> {
-        let size = self.slots[group].end - self.slots[group].start;
-        if size < SLOT_SIZES[3] { self.grow(group, size + 1) } else { self.take_in(group, None) }
+        let Slot { start, values, end, .. } = self.slots[group];
+        if end - start < SLOT_SIZES[3] {
+            return self.grow(group, end - start + 1);
+        }
+        let (own, waiting) = self.words[start..end].split_at_mut(values - start);
+        let left = absorb(bytemuck::cast_slice_mut(own), waiting);
+        self.slots[group].next = values + left;
+        if left > (end - values) / 3 { self.take_in(group, None) } else { Ok(()) }
     }
 
     /// Compresses the group's centroids with `others`, or if there are none, with its waiting values.

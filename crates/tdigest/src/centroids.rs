@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 /// A centroid may span one step of `asin(2q - 1)`, of which there are this many from q = 0 to 1.
-const STEPS: usize = 180;
+pub(crate) const STEPS: usize = 180;
 /// No centroid spans a gap wider than the values' range over this. Its mean would lie where no value does.
-const GAPS: usize = 40;
+pub(crate) const GAPS: usize = 40;
 /// Any two neighbours span more than a step or have a gap between them, or they would have merged.
 pub const MAX_CENTROIDS: usize = 2 * STEPS + GAPS + 2;
 

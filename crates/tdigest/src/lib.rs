@@ -2,10 +2,13 @@
 //!
 //! Values are gathered into centroids, which are kept small near the ends, where precision matters
 //! most. Up to 100 values no two share one, so the answers are exact. [`TDigest`] owns its memory;
-//! [`Summary`] and [`compress`] work on memory that the caller provides.
+//! [`Summary`], [`absorb`] and [`compress`] work on memory that the caller provides.
 
+mod absorb;
 mod centroids;
 mod summary;
+
+pub use absorb::absorb;
 
 pub use centroids::{Centroid, MAX_CENTROIDS, compress, sort_values};
 pub use summary::{Outliers, Summary};
@@ -25,7 +28,11 @@ impl TDigest {
             self.buffer.push(value);
         }
         if self.buffer.len() == BUFFERED_VALUES {
-            self.summary();
+            let left = absorb(&mut self.centroids, &mut self.buffer);
+            self.buffer.truncate(left);
+            if left > BUFFERED_VALUES / 3 {
+                self.summary();
+            }
         }
     }
 

@@ -112,3 +112,16 @@ fn values_that_are_not_finite_keep_their_ranks() {
             && Summary::load(b"not a digest").is_none()
     );
 }
+
+#[test]
+fn values_at_the_ends_of_the_float_range_leave_a_sound_digest_that_counts_them_all() {
+    for scale in [f64::MAX, f64::from_bits(9)] {
+        let mut digest = TDigest::default();
+        (0..100_003u64).for_each(|i| digest.add(((i * 7919 % 2001) as f64 / 1000.0 - 1.0) * scale));
+        let summary = digest.summary();
+        let mut stored = vec![0; summary.stored_bytes()];
+        summary.store(&mut stored);
+        let loaded = cupful_tdigest::Summary::load(&stored).expect("means are finite and in order");
+        assert_eq!(loaded.centroids.iter().map(|centroid| centroid.weight).sum::<f64>(), 100_003.0);
+    }
+}
