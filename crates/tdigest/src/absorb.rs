@@ -15,15 +15,15 @@ pub fn absorb(centroids: &mut [Centroid], values: &mut [f64]) -> usize {
     let [first, _, .., last] = *centroids else { return values.len() };
     let (count, widest_gap) = (centroids.len(), last.mean / GAPS as f64 - first.mean / GAPS as f64);
     // A centroid's cell holds the values nearer to its mean than to any other.
-    let (mut starts, mut middles, mut total) = ([f64::INFINITY; CELLS], [0.0; CELLS], first.weight);
+    let (mut starts, mut limits, mut total) = ([f64::INFINITY; CELLS], [0.0; CELLS], first.weight);
     for (at, pair) in centroids.windows(2).enumerate() {
         starts[at + 1] = f64::midpoint(pair[0].mean, pair[1].mean);
-        middles[at + 1] = total + pair[1].weight / 2.0;
+        // Its middle rank, until the total is known.
+        limits[at + 1] = total + pair[1].weight / 2.0;
         total += pair[1].weight;
     }
     // The two ends get no room, so every mean that moves has neighbours to hold it.
-    let (step, mut limits) = (std::f64::consts::PI / STEPS as f64, middles);
-    let step = step * (1.0 + values.len() as f64 / total);
+    let step = std::f64::consts::PI / STEPS as f64 * (1.0 + values.len() as f64 / total);
     for limit in &mut limits[1..count - 1] {
         *limit = step * (*limit * (total - *limit)).sqrt() - 1.0;
     }
