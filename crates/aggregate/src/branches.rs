@@ -2,7 +2,7 @@
 //! back together by key.
 //!
 //! All aggregates with a mergeable state share a branch. Each set of `DISTINCT` arguments gets one,
-//! which removes duplicates and then aggregates again, and so does each order that is needed.
+//! which removes duplicates and then aggregates again. So does each `mode`, which counts them, and each order that is needed.
 
 use cupful_column::{Batch, DataType, Pool, Result, Vector};
 use cupful_pipeline::{Concatenation, Context, Needs, Pipeline, RowNumbers, Sink, Spool, Writer};
@@ -19,13 +19,14 @@ const MAX_BRANCHES_AT_ONCE: usize = 3;
 enum Kind {
     Mergeable,
     Distinct(Vec<usize>),
+    Mode(usize),
     Ordered(usize, Vec<SortKey>),
 }
 
 enum Algorithm {
     Hash(HashAggregate),
-    /// The aggregates that follow the removal of duplicates, and their input types.
-    Distinct(HashAggregate, Vec<Aggregate>, Vec<DataType>),
+    /// A finer grouping, the aggregates of its results, and the types of those.
+    TwoSteps(HashAggregate, Vec<Aggregate>, Vec<DataType>),
     Ordered(OrderedAggregate),
 }
 
@@ -112,6 +113,7 @@ fn plan_branches(
         Aggregate { distinct: true, function, args, .. } if function.counts_repeats() => {
             Kind::Distinct(args.clone())
         }
+        Aggregate { function: Function::Mode, args, .. } => Kind::Mode(args[0]),
         Aggregate { function, args, .. } if function.is_holistic() => {
             Kind::Ordered(args[0], wanted_order(aggregate))
         }
@@ -152,7 +154,8 @@ fn plan_branches(
             Kind::Mergeable => {
                 Algorithm::Hash(HashAggregate::new(context, &types, key_count, own, expected_rows)?)
             }
-            Kind::Distinct(_) => Algorithm::Distinct(
+            Kind::Mode(_) => modes(context, types, &own, expected_rows)?,
+            Kind::Distinct(_) => Algorithm::TwoSteps(
                 HashAggregate::new(context, &types, types.len(), Vec::new(), expected_rows)?,
                 own,
                 types,
@@ -170,10 +173,31 @@ fn plan_branches(
     kinds.into_iter().enumerate().map(plan).collect()
 }
 
+/// Counts each value in each group, and then picks the commonest. All of `wanted` are of one column.
+fn modes(
+    context: &Context,
+    mut types: Vec<DataType>,
+    wanted: &[Aggregate],
+    expected_rows: u64,
+) -> Result<Algorithm> {
+    let (mut value, count) = (wanted[0].args[0], types.len());
+    let mut first = vec![Aggregate::new(Function::Count, [])];
+    // As a key, a month becomes 30 days. What comes out must be spelled as some row had it.
+    if types[value] == DataType::Interval {
+        first.push(Aggregate::new(Function::Min, [std::mem::replace(&mut value, count + 1)]));
+    }
+    let results: Vec<_> = first.iter().map(|one| one.result_type(&types)).collect();
+    let counts = HashAggregate::new(context, &types, count, first, expected_rows)?;
+    types.extend(results);
+    let order = vec![SortKey::ascending(count).reversed(), SortKey::ascending(value)];
+    let commonest = Aggregate { order, ..Aggregate::new(Function::First, [value, value]) };
+    Ok(Algorithm::TwoSteps(counts, vec![commonest; wanted.len()], types))
+}
+
 impl Branch {
     fn sink(&self) -> &dyn Sink {
         match &self.algorithm {
-            Algorithm::Hash(hash) | Algorithm::Distinct(hash, ..) => hash,
+            Algorithm::Hash(hash) | Algorithm::TwoSteps(hash, ..) => hash,
             Algorithm::Ordered(ordered) => &ordered.sorter,
         }
     }
@@ -181,7 +205,7 @@ impl Branch {
     fn finish(self, context: &Context, key_count: usize) -> Result<Pipeline> {
         match self.algorithm {
             Algorithm::Hash(hash) => hash.finish(),
-            Algorithm::Distinct(hash, aggregates, types) => {
+            Algorithm::TwoSteps(hash, aggregates, types) => {
                 aggregate(context, hash.finish()?, &types, key_count, &aggregates)
             }
             Algorithm::Ordered(ordered) => ordered.finish(context),

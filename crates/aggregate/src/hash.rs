@@ -23,6 +23,8 @@ const MAX_LOCAL_BYTES: usize = 12 * MIB;
 const TRIAL_BYTES: usize = MIB;
 /// A table that holds fewer rows than this per group is not worth its time.
 const LEAST_REDUCTION: usize = 3;
+/// A group whose states do not grow seldom takes more.
+const PLAIN_GROUP_BYTES: usize = 256;
 /// A partition that is split again is cut into tables of about this size, which stay in cache.
 const CACHED_BYTES: usize = MIB;
 /// Fewer states than this are merged on one thread.
@@ -223,7 +225,10 @@ impl Writer for Absorber<'_> {
         self.is_clustered = self.is_clustered
             && !groups.is_empty()
             && groups.iter().all(|&group| group + 1 >= known);
-        let reduces = self.absorbed_rows >= self.table.len() * LEAST_REDUCTION;
+        // Sketches grow with their rows, so a few groups of them may be no smaller than their input.
+        let bulk = self.table.used_bytes().saturating_sub(self.table.len() * PLAIN_GROUP_BYTES);
+        let reduces = self.absorbed_rows >= self.table.len() * LEAST_REDUCTION
+            && self.absorbed_rows * batch.fixed_row_bytes() >= bulk * LEAST_REDUCTION;
         let max_bytes = match self.is_clustered && reduces {
             true => self.max_bytes.min(CACHED_BYTES),
             false => self.max_bytes,

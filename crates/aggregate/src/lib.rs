@@ -4,6 +4,7 @@ mod accumulator;
 mod best;
 mod branches;
 mod digest;
+mod first_keys;
 mod function;
 mod hash;
 mod narrow;
@@ -18,5 +19,6 @@ mod table;
 
 pub use accumulator::collect_results;
 pub use branches::aggregate;
+pub use first_keys::first_keys;
 pub use function::{Aggregate, Fraction, Function, Statistic};
 pub use phases::{Phase, aggregate_phase};

@@ -1,4 +1,4 @@
-//! Aggregates that need a whole group in order: quantiles, `mode` and `string_agg`.
+//! Aggregates that need a whole group in order: quantiles and `string_agg`.
 //!
 //! They read the group as a sequence, so one that is larger than memory is no special case.
 
@@ -71,7 +71,8 @@ impl OrderedAggregate {
 
     pub fn finish(self, context: &Context) -> Result<Pipeline> {
         let Self { sorter, aggregates, selectable, results, key_count } = self;
-        let ((pieces, open), space) = (sorter.finish(context)?, Arc::clone(context));
+        let (mut grouped, space) = (sorter.finish(context)?, Arc::clone(context));
+        let pieces = std::mem::take(&mut grouped.pieces);
         if pieces.is_empty() && key_count == 0 {
             let nulls = results
                 .iter()
@@ -86,7 +87,7 @@ impl OrderedAggregate {
                 selectable: selectable.clone(),
                 key_count,
                 max_bytes: space.hold(grant_bytes),
-                reader: open(grant_bytes),
+                reader: grouped.reader(grant_bytes),
                 current: None,
             })
         }))
@@ -106,8 +107,6 @@ struct Finisher {
 struct Current {
     groups: std::ops::Range<u64>,
     starts: Cursor<u64>,
-    /// The runs of equal values and the next of them, for `mode`.
-    peers: Option<(Cursor<u64>, u64)>,
     keys: Vec<SequenceReader>,
     values: Sequence,
     reader: SequenceReader,
@@ -152,20 +151,12 @@ impl Finisher {
 
     fn open(&self, groups: Groups) -> Result<Current> {
         let (space, values) = (&self.space, groups.sequence(self.aggregates[0].args[0])?);
-        let peers = self
-            .aggregates
-            .iter()
-            .map(|aggregate| &aggregate.function)
-            .any(|function| *function == Function::Mode)
-            .then(|| groups.peer_starts())
-            .transpose()?;
         let keys = groups.key_sequences()?;
         let group_bytes = keys.iter().map(|key| key.longest() + 16).sum::<usize>()
             + self.aggregates.len() * (values.longest() + 16);
         Ok(Current {
             groups: 0..groups.starts.len() - 1,
             starts: groups.starts.cursor(),
-            peers: peers.map(|peers| (peers.cursor(), 0)),
             keys: keys.iter().map(Sequence::reader).collect(),
             reader: values.reader(),
             nulls: values.values(),
@@ -195,7 +186,6 @@ impl Current {
         }
         let mut columns =
             self.keys.iter_mut().map(|key| key.take(&ids)).collect::<Result<Vec<_>>>()?;
-        let modes = self.modes(space, &spans)?;
         for Aggregate { function, .. } in aggregates {
             columns.push(match *function {
                 Function::StringAgg { ref separator } => {
@@ -209,48 +199,16 @@ impl Current {
                             (start + low, start + high, weight)
                         }
                     });
-                    let low = self
-                        .reader
-                        .take(&Buffer::collect(pool, places.clone().map(|place| place.0))?)?;
-                    if discrete {
-                        low
-                    } else {
-                        let high = self
-                            .reader
-                            .take(&Buffer::collect(pool, places.clone().map(|place| place.1))?)?;
-                        let weights = Buffer::collect(pool, places.map(|place| place.2))?;
-                        quantile::interpolate(
-                            pool,
-                            &low,
-                            &high,
-                            &weights,
-                            function.result_type(low.data_type()),
-                        )?
-                    }
+                    let lows = Buffer::collect(pool, places.clone().map(|place| place.0))?;
+                    let highs = Buffer::collect(pool, places.clone().map(|place| place.1))?;
+                    let ends = [self.reader.take(&lows)?, self.reader.take(&highs)?];
+                    let weights = Buffer::collect(pool, places.map(|place| place.2))?;
+                    quantile::combine(pool, (fraction, discrete), ends, &weights)?
                 }
-                _ => self.reader.take(&modes)?,
+                _ => return Err(Error::internal(format_args!("{function:?} needs no order"))),
             });
         }
         Ok(Some(Batch::from_arrays(columns, ids.len())))
-    }
-
-    /// The start of each group's longest run of equal values.
-    fn modes(&mut self, space: &Workspace, spans: &[[u64; 3]]) -> Result<Buffer<u64>> {
-        let mut positions = Buffer::new(&space.pool);
-        let Some((peers, next)) = &mut self.peers else { return Ok(positions) };
-        for &[start, end, count] in spans {
-            let (mut best, mut best_length) = (NO_POSITION, 0);
-            while let Some(run_start) = Some(peers.get(*next)?).filter(|&run_start| run_start < end)
-            {
-                *next += 1;
-                let length = peers.get(*next)? - run_start;
-                if run_start < start + count && length > best_length {
-                    (best, best_length) = (run_start, length);
-                }
-            }
-            positions.push(best)?;
-        }
-        Ok(positions)
     }
 
     fn join_text(

@@ -108,19 +108,9 @@ impl Batch {
         if longest == 0 || left * (fixed_bytes + longest) <= max_bytes {
             return left.min((max_bytes / fixed_bytes.max(1)).max(1));
         }
-        let bytes_of = |rows: std::ops::Range<usize>| {
-            let heap_bytes = |column: &Vector| -> usize {
-                let views = column.base().values::<View>();
-                match column {
-                    Vector::Flat(_) => views[rows.clone()].iter().map(View::heap_len).sum(),
-                    Vector::Constant(..) => views[0].heap_len() * rows.len(),
-                    Vector::Dictionary(_, codes) => codes.typed::<u32>()[rows.clone()]
-                        .iter()
-                        .map(|&code| views[code as usize].heap_len())
-                        .sum(),
-                }
-            };
-            rows.len() * fixed_bytes + long().map(heap_bytes).sum::<usize>()
+        let bytes_of = |rows: Range<usize>| {
+            rows.len() * fixed_bytes
+                + long().map(|column| column.heap_bytes_of(rows.clone())).sum::<usize>()
         };
         let (mut end, mut room) = (start, max_bytes);
         for step in [256, 16, 1] {

@@ -3,6 +3,16 @@
 use crate::compare::mark_different;
 use crate::{Array, Buffer, Pool, Result, Vector};
 
+/// A bit for each flag that is not zero.
+#[inline(always)]
+pub fn packed_flags(flags: [u8; 8]) -> u8 {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
+    // The top bit of each byte that is not zero, and then those bits side by side.
+    let word = u64::from_le_bytes(flags);
+    (((((word & LOW_BITS) + LOW_BITS) | word) & !LOW_BITS).wrapping_mul(0x0002_0408_1020_4081)
+        >> 56) as u8
+}
+
 /// The positions of the flags that are not zero.
 pub fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
     /// For each byte, the positions of its set bits.
@@ -18,7 +28,6 @@ pub fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
         }
         table
     };
-    const LOW_BITS: u64 = u64::from_le_bytes([0x7f; 8]);
     let (mut buffer, (chunks, rest)) =
         (Buffer::scratch(pool, flags.len())?, flags.as_chunks::<8>());
     let rows = &mut buffer[..];
@@ -28,11 +37,7 @@ pub fn flagged(pool: &Pool, flags: &[u8]) -> Result<Buffer<u32>> {
         |rows| {
             let mut count = 0;
             for (chunk, first) in chunks.iter().zip((0u32..).step_by(8)) {
-                // The top bit of each byte that is not zero, and then those bits side by side.
-                let word = u64::from_le_bytes(*chunk);
-                let mask = (((((word & LOW_BITS) + LOW_BITS) | word) & !LOW_BITS)
-                    .wrapping_mul(0x0002_0408_1020_4081)
-                    >> 56) as usize;
+                let mask = usize::from(packed_flags(*chunk));
                 rows[count..count + 8]
                     .copy_from_slice(&POSITIONS[mask].map(|position| first + u32::from(position)));
                 count += mask.count_ones() as usize;

@@ -143,15 +143,19 @@ impl Vector {
 
     /// The heap bytes that a flat copy would take.
     pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes_of(0..self.len())
+    }
+
+    pub(crate) fn heap_bytes_of(&self, rows: Range<usize>) -> usize {
         if self.base().longest() <= View::MAX_INLINE {
             return 0;
         }
         let views = self.base().values::<View>();
         match self {
-            Self::Flat(_) => views.iter().map(View::heap_len).sum(),
-            Self::Constant(_, rows) => views[0].heap_len() * rows,
+            Self::Flat(_) => views[rows].iter().map(View::heap_len).sum(),
+            Self::Constant(..) => views[0].heap_len() * rows.len(),
             Self::Dictionary(_, codes) => {
-                codes.typed::<u32>().iter().map(|&code| views[code as usize].heap_len()).sum()
+                codes.typed::<u32>()[rows].iter().map(|&code| views[code as usize].heap_len()).sum()
             }
         }
     }

@@ -6,7 +6,7 @@
 use cupful_column::Result;
 use cupful_expr::Expr;
 use cupful_pipeline::{Concatenation, Limit, Pipeline, Spool};
-use cupful_plan::{Column, Node, Order, Plan};
+use cupful_plan::{Node, Order, Plan};
 use cupful_sort::SortKey;
 
 use crate::interpreter::Interpreter;
@@ -16,31 +16,17 @@ const MAX_LIMIT: u64 = 20_000;
 /// A literal is outside the budget.
 const MAX_BOUND_BYTES: usize = 1024;
 
-/// The scan that gives `plan` all its rows, and its column that `key` is a copy of.
-fn origin<'a>(plan: &'a Plan, key: &Expr) -> Option<(&'a Node, Column)> {
-    let id = key.as_column()?;
-    match &plan.node {
-        Node::Project(exprs) => {
-            origin(&plan.inputs[0], &exprs.iter().find(|(own, _)| *own == id)?.1)
-        }
-        Node::Scan { filters, .. } if !filters.iter().any(Expr::is_volatile) => {
-            Some((&plan.node, Column { id, data_type: key.data_type }))
-        }
-        _ => None,
-    }
-}
-
 impl Interpreter<'_> {
     /// A condition on a scanned column, which the first `limit` rows of `input` all meet.
     pub fn cutoff(&self, input: &Plan, order: &Order, limit: u64) -> Result<Option<Expr>> {
         let (context, &Order { descending, nulls_first, .. }) = (self.context, order);
         let Some((Node::Scan { source, columns, filters }, key)) =
-            origin(input, &order.expr).filter(|_| (1..=MAX_LIMIT).contains(&limit))
+            input.scanned_column(&order.expr).filter(|_| (1..=MAX_LIMIT).contains(&limit))
         else {
             return Ok(None);
         };
         let Some(ends) = source.ends(context.tuning.batch_rows as u64) else { return Ok(None) };
-        let ends = ends.iter().map(|end| self.scan(end, columns, filters, &[key]));
+        let ends = ends.iter().map(|end| self.scan(end, columns, filters, &[key], false));
         let keys = Pipeline::new(Concatenation::new(context, ends.collect::<Result<_>>()?));
         let (types, order) = ([key.data_type], [SortKey { column: 0, descending, nulls_first }]);
         let nth = cupful_sort::sort(context, keys, &types, &order, Some(limit))?.then(Limit::new(

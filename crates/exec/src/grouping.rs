@@ -1,6 +1,6 @@
 //! Aggregate and window nodes.
 
-use cupful_aggregate::{Aggregate, Function, Phase, aggregate, aggregate_phase};
+use cupful_aggregate::{Aggregate, Function, Phase, aggregate, aggregate_phase, first_keys};
 use cupful_column::{DataType, Result};
 use cupful_expr::{ColumnId, Expr};
 use cupful_pipeline::Pipeline;
@@ -8,7 +8,7 @@ use cupful_plan::{AggregateCall, Column, Plan, WindowCall, WindowKey};
 use cupful_window::{Bound, Frame, Window, contenders, window};
 
 use crate::inputs::Inputs;
-use crate::interpreter::{Interpreter, ids_of, positions};
+use crate::interpreter::{Advice, Interpreter, ids_of, positions};
 
 impl Interpreter<'_> {
     pub fn aggregate(
@@ -43,7 +43,16 @@ impl Interpreter<'_> {
             }
             None => {}
         }
+        let only_extremes = keys.is_empty()
+            && !calls.is_empty()
+            && !matches!(phase, Some((Phase::Merge, _)))
+            && calls.iter().all(|(_, call)| call.is_in_statistics(input));
+        let advice =
+            std::mem::replace(&mut self.advice, only_extremes.then_some(Advice::OnlyExtremes));
         let mut rows = self.compute(input, &inputs.0)?;
+        if let Some(Advice::SomeGroups(wanted)) = advice {
+            rows = first_keys(context, rows, &types, wanted);
+        }
         rows.expected_rows = input.estimated_rows() as u64;
         let groups = match phase {
             Some((phase, _)) => {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cupful_column::{Batch, DataType, Error, Result};
 use cupful_expr::{ColumnId, Expr, Filter, Projection};
 use cupful_files::Storage;
-use cupful_pipeline::{Concatenation, Context, Interleave, Limit, Pipeline, Repeat, Spool};
-use cupful_plan::{Column, Node, Plan};
+use cupful_pipeline::{Concatenation, Context, Interleave, Pipeline, Repeat, Spool};
+use cupful_plan::{Column, Node, Plan, Source};
 use cupful_spill::Partition;
 
 use crate::inputs::Inputs;
@@ -22,7 +22,7 @@ pub fn pipeline(
     plan: &Plan,
     wanted: &[Column],
 ) -> Result<Pipeline> {
-    Interpreter { context, storage, shared: HashMap::new(), sieves: Vec::new(), cutoff: None }
+    Interpreter { context, storage, shared: HashMap::new(), sieves: Vec::new(), advice: None }
         .compute(plan, &wanted.iter().map(|column| column.expr()).collect::<Vec<_>>())
 }
 
@@ -38,8 +38,19 @@ pub(crate) struct Interpreter<'a> {
     pub shared: HashMap<usize, (Vec<Partition>, Vec<ColumnId>)>,
     /// From the joins above, each with the scanned columns that it applies to.
     pub sieves: Vec<(Arc<cupful_join::Sieve>, Vec<ColumnId>)>,
-    /// From a top-N, for the next scan.
-    cutoff: Option<Expr>,
+    pub advice: Option<Advice>,
+}
+
+/// What a node tells the scan or aggregate that only projections part it from.
+pub(crate) enum Advice {
+    /// Only rows that pass can be among a top-N.
+    Cutoff(Expr),
+    /// Only each column's least and greatest values matter.
+    OnlyExtremes,
+    /// A part of the scan's source that will do.
+    Instead(Source),
+    /// Any so many groups will do.
+    SomeGroups(u64),
 }
 
 /// The distinct columns that the expressions read.
@@ -106,7 +117,7 @@ impl Interpreter<'_> {
     }
 
     /// A pipeline of these distinct columns of `plan`.
-    fn columns(&mut self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+    pub fn columns(&mut self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
         let (context, operator) = (self.context, operator_of(plan));
         let pipeline = context.work_for(Some(operator), || self.node(plan, wanted))?;
         Ok(if context.profile().is_some() {
@@ -120,11 +131,19 @@ impl Interpreter<'_> {
         let (context, exprs): (_, Vec<_>) =
             (self.context, wanted.iter().map(|column| column.expr()).collect());
         match &plan.node {
-            Node::Scan { source, columns, filters } => {
-                let filters: Vec<_> =
-                    self.cutoff.take().into_iter().chain(filters.iter().cloned()).collect();
-                self.scan(source, columns, &filters, wanted)
-            }
+            Node::Scan { source, columns, filters } => match self.advice.take() {
+                Some(Advice::Cutoff(first)) => {
+                    self.scan(source, columns, &[&[first], &filters[..]].concat(), wanted, false)
+                }
+                Some(Advice::Instead(part)) => self.scan(&part, columns, filters, wanted, false),
+                other => self.scan(
+                    source,
+                    columns,
+                    filters,
+                    wanted,
+                    matches!(other, Some(Advice::OnlyExtremes)),
+                ),
+            },
             Node::Values { columns, rows } => {
                 let batch = Batch::from_rows(&context.pool, &types_of(columns), rows)?;
                 Ok(Pipeline::from_batches(vec![
@@ -163,7 +182,7 @@ impl Interpreter<'_> {
                 let mut inputs = Inputs::default();
                 let (outputs, keys) = (inputs.add_all(&exprs), inputs.add_order(order));
                 if let Some((first, limit)) = order.first().zip(*limit) {
-                    self.cutoff = self.cutoff(&plan.inputs[0], first, limit)?;
+                    self.advice = self.cutoff(&plan.inputs[0], first, limit)?.map(Advice::Cutoff);
                 }
                 Ok(cupful_sort::sort(
                     context,
@@ -174,9 +193,7 @@ impl Interpreter<'_> {
                 )?
                 .pick(outputs))
             }
-            Node::Limit { limit, offset } => Ok(self
-                .columns(&plan.inputs[0], wanted)?
-                .then(Limit::new(&context.pool, *offset, *limit))),
+            Node::Limit { limit, offset } => self.limit(&plan.inputs[0], *limit, *offset, wanted),
             Node::Union(columns) => self.union(&plan.inputs, columns, wanted),
             Node::Recursive { last, all, columns, limit } => {
                 self.recursive(&plan.inputs, [*last, *all], columns, *limit, wanted)

@@ -8,6 +8,7 @@ mod grouping;
 mod inputs;
 mod interpreter;
 mod joins;
+mod limits;
 mod recursion;
 mod scans;
 mod sieves;

@@ -18,6 +18,7 @@ impl Interpreter<'_> {
         columns: &[(Column, usize)],
         filters: &[Expr],
         wanted: &[Column],
+        only_extremes: bool,
     ) -> Result<Pipeline> {
         let (context, storage) = (self.context, self.storage);
         let field = |column: &Column| {
@@ -63,6 +64,7 @@ impl Interpreter<'_> {
             fields: wanted.iter().map(field).collect::<Result<_>>()?,
             filter_fields: tested.iter().map(field).collect::<Result<_>>()?,
             filter: is_filtered.then(|| Arc::new(open) as _),
+            only_extremes: only_extremes && !is_filtered,
             hints: filters
                 .iter()
                 .filter_map(|filter| {

@@ -1,5 +1,6 @@
 //! CASE and COALESCE without branching: every result is computed for every row, and one is picked.
 
+use cupful_column::select::packed_flags;
 use cupful_column::simd::writing;
 use cupful_column::{Array, Bitmap, Buffer, Bytes, Pool, Result, with_width};
 
@@ -46,10 +47,7 @@ fn pick<T: bytemuck::Pod>(
 
 /// Up to 64 flags as bits.
 fn packed(flags: &[u8]) -> u64 {
-    // The product gathers the low bit of each byte in its top byte.
-    let eight =
-        |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
     let (chunks, rest) = flags.as_chunks();
     let last = rest.iter().rev().fold(0, |bits, &flag| bits << 1 | u64::from(flag));
-    chunks.iter().rev().fold(last, |bits, chunk| bits << 8 | eight(chunk))
+    chunks.iter().rev().fold(last, |bits, &chunk| bits << 8 | u64::from(packed_flags(chunk)))
 }

@@ -396,6 +396,6 @@ impl PageRun {
         stored.truncate(written.bytes_written as usize);
         self.bytes += written.bytes_written;
         self.uncompressed_bytes += written.uncompressed_size as u64;
-        self.chain.push(space, stored, 0)
+        self.chain.push(space, stored)
     }
 }

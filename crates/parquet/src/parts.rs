@@ -1,31 +1,62 @@
 //! Cuts a table into consecutive parts, of whole row groups.
 
-use crate::ParquetTable;
+use cupful_column::Result;
+use cupful_files::Storage;
+
+use crate::{ParquetTable, footer};
 
 impl ParquetTable {
     pub fn row_groups(&self) -> usize {
         self.groups.iter().map(ExactSizeIterator::len).sum()
     }
 
+    /// Leaves out the first row groups, as far as they have at most so many rows. Returns how many they had.
+    pub fn skip(&mut self, storage: &Storage, most: u64) -> Result<u64> {
+        let mut left = most;
+        for (file, groups) in self.files.iter().zip(&mut self.groups) {
+            let (metadata, _charge) = footer::read(&storage.pool, &storage.open(file)?, false)
+                .map_err(|error| error.at(&file.path))?;
+            for group in metadata.row_groups().iter().take(groups.end).skip(groups.start) {
+                let Some(rest) = left.checked_sub(group.num_rows().max(0) as u64) else {
+                    return Ok(most - left);
+                };
+                (left, groups.start) = (rest, groups.start + 1);
+            }
+        }
+        Ok(most - left)
+    }
+
     /// Its first row group, and its last.
     pub fn ends(&self) -> Option<[Self; 2]> {
         let files = || self.files.iter().zip(&self.groups).filter(|(_, groups)| !groups.is_empty());
         let (first, last) = (files().next()?, files().next_back()?);
+        let rows = self.rows / self.row_groups() as u64;
         Some([(first.0, first.1.start), (last.0, last.1.end - 1)].map(|(file, group)| Self {
             files: vec![file.clone()],
             groups: std::iter::once(group..group + 1).collect(),
-            rows: self.rows / self.row_groups() as u64,
-            ..self.clone()
+            ..self.without_files(rows)
         }))
+    }
+
+    fn without_files(&self, rows: u64) -> Self {
+        Self {
+            files: Vec::new(),
+            groups: Vec::new(),
+            rows,
+            fields: self.fields.clone(),
+            partitioning: self.partitioning.clone(),
+            int96_unit: self.int96_unit,
+            chunk_bytes: self.chunk_bytes.clone(),
+            spreads: self.spreads.clone(),
+        }
     }
 
     /// Up to `count` parts, each with only its own files.
     pub fn parts(&self, count: usize) -> Vec<Self> {
-        let (total, bare) =
-            (self.row_groups(), Self { files: Vec::new(), groups: Vec::new(), ..self.clone() });
+        let total = self.row_groups();
         let count = count.min(total).max(1);
         let (mut parts, mut before) =
-            (vec![Self { rows: self.rows / count as u64, ..bare }; count], 0);
+            (vec![self.without_files(self.rows / count as u64); count], 0);
         for (file, groups) in self.files.iter().zip(&self.groups) {
             for group in groups.clone() {
                 let part = &mut parts[before * count / total];

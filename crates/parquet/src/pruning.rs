@@ -1,4 +1,4 @@
-//! Skips row groups and pages whose statistics rule them out.
+//! Skips row groups and pages whose statistics rule them out, or say all that is wanted.
 
 use std::ops::Range;
 
@@ -10,43 +10,60 @@ use parquet::data_type::AsBytes;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
+use parquet::file::statistics::Statistics;
 
 use crate::corrupt;
 use crate::plain::Plain;
 use crate::schema::Leaf;
 
+fn bound(leaf: &Leaf, bytes: &[u8]) -> Option<Array> {
+    let (pool, length) = (Pool::heap(), (bytes.len() as u32).to_le_bytes());
+    let plain = [&length[..if leaf.physical == Type::BYTE_ARRAY { 4 } else { 0 }], bytes].concat();
+    Plain::new(Buffer::copied(&pool, &plain).ok()?.freeze()).read(&pool, leaf, 1).ok()
+}
+
+fn has_order(leaf: &Leaf) -> bool {
+    leaf.physical != Type::INT96 && leaf.data_type != cupful_column::DataType::Interval
+}
+
+/// The old fields were compared as signed numbers, whatever the type.
+fn follows_type(leaf: &Leaf, statistics: &Statistics) -> bool {
+    let is_signed = matches!(leaf.physical, Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE)
+        && !leaf.data_type.is_unsigned();
+    is_signed || !statistics.is_min_max_deprecated()
+}
+
+/// The chunk's least and greatest value, if its statistics have those and not just bounds.
+pub(crate) fn extremes(leaf: &Leaf, chunk: &ColumnChunkMetaData) -> Option<[Array; 2]> {
+    let known = chunk.statistics().filter(|known| known.min_is_exact() && known.max_is_exact())?;
+    if !has_order(leaf) || leaf.data_type.is_float() || !follows_type(leaf, known) {
+        return None;
+    }
+    Some([bound(leaf, known.min_bytes_opt()?)?, bound(leaf, known.max_bytes_opt()?)?])
+}
+
 /// Whether any value between the bounds, as statistics store them, could be wanted.
 fn may_match(hint: &RangeHint, leaf: &Leaf, least: Option<&[u8]>, most: Option<&[u8]>) -> bool {
-    let value = |bytes: &[u8]| -> Option<Array> {
-        let (pool, length) = (Pool::heap(), (bytes.len() as u32).to_le_bytes());
-        let plain =
-            [&length[..if leaf.physical == Type::BYTE_ARRAY { 4 } else { 0 }], bytes].concat();
-        Plain::new(Buffer::copied(&pool, &plain).ok()?.freeze()).read(&pool, leaf, 1).ok()
-    };
+    let value = |bytes| bound(leaf, bytes);
     let is_number = |value: &Array| {
         !cupful_column::Value::at(value.cells(), 0).as_f64().is_some_and(f64::is_nan)
     };
-    // Statistics leave NaN out, and it is greater than everything. Intervals and INT96 have no order.
+    // Statistics leave NaN out, and it is greater than everything.
     let most = most.and_then(value).filter(|_| !leaf.data_type.is_float());
-    leaf.physical == Type::INT96
-        || leaf.data_type == cupful_column::DataType::Interval
+    !has_order(leaf)
         || hint.overlaps(least.and_then(value).filter(is_number).as_ref(), most.as_ref())
 }
 
 pub(crate) fn chunk_may_match(hint: &RangeHint, leaf: &Leaf, chunk: &ColumnChunkMetaData) -> bool {
-    // The old fields were compared as signed numbers, whatever the type.
-    let is_signed = matches!(leaf.physical, Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE)
-        && !leaf.data_type.is_unsigned();
     chunk.statistics().is_none_or(|statistics| {
         let all_null = statistics.null_count_opt() == Some(chunk.num_values() as u64);
         !all_null
-            && ((statistics.is_min_max_deprecated() && !is_signed)
+            && (!follows_type(leaf, statistics)
                 || may_match(hint, leaf, statistics.min_bytes_opt(), statistics.max_bytes_opt()))
     })
 }
 
 pub(crate) fn spread(chunk: &ColumnChunkMetaData) -> cupful_column::Spread {
-    use parquet::file::statistics::Statistics;
     /// A small dictionary has all of a column's values, at about so many bytes each.
     const ENTRY_BYTES: i64 = 12;
     let range = match chunk.statistics() {

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use cupful_column::{Array, Batch, Charge, DataType, Error, MIB, Pool, Result};
+use cupful_column::{
+    Array, Batch, BatchBuilder, Charge, DataType, Error, MIB, Pool, Result, Vector,
+};
 use cupful_files::{Input, Storage};
 use cupful_pipeline::{Needs, Picker, Pipeline, Reader, ScanRequest, Source};
 use cupful_spill::Workspace;
 use parking_lot::Mutex;
+use parquet::file::metadata::RowGroupMetaData;
 
 use crate::chunk::Chunk;
 use crate::group::OpenGroup;
@@ -56,7 +59,13 @@ pub(crate) struct Shared {
 struct Work {
     next_file: usize,
     next_morsel: u64,
-    groups: VecDeque<Group>,
+    groups: VecDeque<Part>,
+}
+
+enum Part {
+    Group(Group),
+    /// Stands in for all the groups of a file whose statistics have what is wanted.
+    Extremes(Batch),
 }
 
 pub(crate) struct File {
@@ -77,7 +86,21 @@ pub(crate) struct Group {
 }
 
 impl Shared {
-    fn plan_file(&self, file: usize) -> Result<VecDeque<Group>> {
+    /// Two rows with the extremes of the requested fields, if those are all that is wanted and are known.
+    fn extremes(&self, file: &File, group: &RowGroupMetaData) -> Option<[Batch; 2]> {
+        let of_field = |field: &usize| {
+            let leaf = file
+                .leaves
+                .get(field)
+                .filter(|leaf| leaf.data_type == self.table.fields[*field].data_type)?;
+            pruning::extremes(leaf, group.column(leaf.index))
+        };
+        let fields = self.request.only_extremes.then_some(&self.request.fields)?;
+        let columns = fields.iter().map(of_field).collect::<Option<Vec<_>>>()?;
+        Some([0, 1].map(|end| Batch::from_arrays(columns.iter().map(|ends| ends[end].clone()), 1)))
+    }
+
+    fn plan_file(&self, file: usize) -> Result<VecDeque<Part>> {
         let (entry, own) = (&self.table.files[file], &self.table.groups[file]);
         let (table, hints, pool) = (&self.table, &self.request.hints, &self.space.pool);
         if !self.request.may_match_partition(table.fields.len(), |index| {
@@ -86,7 +109,8 @@ impl Shared {
             return Ok(VecDeque::new());
         }
         let input = Arc::new(self.storage.open(entry)?);
-        let (metadata, _footer_charge) = footer::read(pool, &input, !hints.is_empty())?;
+        let (metadata, _footer_charge) =
+            footer::read(pool, &input, !hints.is_empty() || self.request.only_extremes)?;
         let columns = distinct_names(schema::columns(
             metadata.file_metadata().schema_descr(),
             table.int96_unit,
@@ -113,7 +137,7 @@ impl Shared {
         }
         let charge = pool.charge(
             metadata.num_row_groups()
-                * (size_of::<Group>() + leaves.len() * size_of::<Chunk>() + hints.len() * 40),
+                * (size_of::<Part>() + leaves.len() * size_of::<Chunk>() + hints.len() * 40),
         )?;
         let (file, mut groups) =
             (Arc::new(File { input, leaves, _charge: charge }), VecDeque::new());
@@ -124,6 +148,7 @@ impl Shared {
                 .filter_map(|(index, hint)| Some((index, hint, file.leaves.get(&hint.field)?)))
                 .filter(|(_, hint, leaf)| leaf.data_type == table.fields[hint.field].data_type)
         };
+        let mut extremes = None;
         for group in metadata
             .row_groups()
             .iter()
@@ -131,10 +156,14 @@ impl Shared {
             .skip(own.start)
             .filter(|group| group.num_rows() > 0)
         {
-            if usable().all(|(_, hint, leaf)| {
+            if let Some(rows) = self.extremes(&file, group) {
+                let types = || Vec::from_iter(rows[0].columns().iter().map(Vector::data_type));
+                let all = extremes.get_or_insert_with(|| BatchBuilder::new(pool, &types()));
+                rows.iter().try_for_each(|row| all.append(row))?;
+            } else if usable().all(|(_, hint, leaf)| {
                 pruning::chunk_may_match(hint, leaf, group.column(leaf.index))
             }) {
-                groups.push_back(Group {
+                groups.push_back(Part::Group(Group {
                     file: file.clone(),
                     rows: group.num_rows() as u64,
                     chunks: file
@@ -147,9 +176,10 @@ impl Shared {
                             Some((index, pruning::index_ranges(group.column(leaf.index))?))
                         })
                         .collect(),
-                });
+                }));
             }
         }
+        groups.extend(extremes.map(|mut rows| Part::Extremes(rows.finish())));
         Ok(groups)
     }
 }
@@ -214,7 +244,7 @@ struct GroupReader {
     file: usize,
     /// Whether the morsel is that whole file, and its footer is still to be read.
     is_unplanned: bool,
-    claimed: VecDeque<Group>,
+    claimed: VecDeque<Part>,
     open: Option<OpenGroup>,
 }
 
@@ -228,8 +258,13 @@ impl GroupReader {
                 return open.read(&self.shared, &mut self.picker).map(Some);
             }
             self.open = None;
-            let Some(group) = self.claimed.pop_front() else { return Ok(None) };
-            self.open = Some(group.open(&self.shared, self.grant_bytes)?);
+            match self.claimed.pop_front() {
+                Some(Part::Group(group)) => {
+                    self.open = Some(group.open(&self.shared, self.grant_bytes)?)
+                }
+                Some(Part::Extremes(rows)) => return Ok(Some(rows)),
+                None => return Ok(None),
+            }
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod context;
 mod lane;
+mod leading;
 mod limit;
 mod order;
 mod provider;
@@ -18,6 +19,7 @@ mod scan;
 mod sinks;
 mod sources;
 mod stream;
+mod turns;
 
 pub use context::{Context, Workers};
 pub use cupful_spill::Cancel;

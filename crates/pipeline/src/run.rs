@@ -3,13 +3,13 @@
 //! Threads are dropped until every role's minimum fits. What is left goes to the elastic roles.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cupful_column::{Batch, Result};
 
 use crate::lane::{Lane, Step};
 use crate::refill::Refill;
-use crate::{Context, Needs, Operator, Sink, Source, Stage};
+use crate::{Context, Needs, Operator, Sink, Source, Stage, Writer};
 
 #[derive(Clone)]
 pub struct Pipeline {
@@ -119,6 +119,25 @@ impl Pipeline {
     }
 
     pub fn run(self, context: &Context, sink: &dyn Sink) -> Result<()> {
+        self.run_with(context, sink, |lane, writer, failed| {
+            while !failed.load(Relaxed) {
+                match lane.step()? {
+                    Step::Rows(morsel, batch) => writer.push(morsel, batch)?,
+                    Step::MorselEnd(morsel) => writer.end_morsel(morsel)?,
+                    Step::End => break,
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// `drive` moves one thread's rows, until it has moved enough or the flag says that another thread failed.
+    pub(crate) fn run_with(
+        self,
+        context: &Context,
+        sink: &dyn Sink,
+        drive: impl Fn(&mut Lane, &mut dyn Writer, &AtomicBool) -> Result<()> + Sync,
+    ) -> Result<()> {
         context.with_ticket(|ticket| {
             ticket.rebalance(self.least_bytes(context) + sink.needs().least_bytes, 1)
         });
@@ -129,17 +148,13 @@ impl Pipeline {
                 let guard = AbandonOnDrop(sink);
                 let (mut lane, mut writer) =
                     (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
-                while !failed.load(Relaxed) {
-                    match lane.step()? {
-                        Step::Rows(morsel, batch) => writer.push(morsel, batch)?,
-                        Step::MorselEnd(morsel) => writer.end_morsel(morsel)?,
-                        Step::End => {
-                            drop(lane);
-                            return writer.finish().map(|()| std::mem::forget(guard));
-                        }
-                    }
+                drive(&mut lane, &mut *writer, failed)?;
+                drop(lane);
+                if failed.load(Relaxed) {
+                    Ok(())
+                } else {
+                    writer.finish().map(|()| std::mem::forget(guard))
                 }
-                Ok(())
             })
         })
     }

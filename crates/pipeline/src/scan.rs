@@ -47,6 +47,8 @@ pub struct ScanRequest {
     /// Makes each thread's predicate.
     pub filter: Option<Arc<dyn Fn() -> Result<Predicate> + Send + Sync>>,
     pub hints: Vec<RangeHint>,
+    /// Any rows will do whose fields have the same least and greatest values.
+    pub only_extremes: bool,
     pub monitor: cupful_spill::Monitor,
 }
 

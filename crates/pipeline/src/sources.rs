@@ -133,7 +133,16 @@ impl Pipeline {
 
     /// A source of one morsel, which is whatever `next_batch` gives.
     pub fn from_fn(next_batch: impl FnMut() -> Result<Option<Batch>> + Send + 'static) -> Self {
-        Self::from_items(vec![next_batch], Needs::default(), |_| Ok(Generator(None)))
+        let mut only = Some(next_batch);
+        Self::from_generators(1, move || Ok(only.take()))
+    }
+
+    /// A source with a morsel for each such function that `next` gives.
+    pub fn from_generators<F: FnMut() -> Result<Option<Batch>> + Send + 'static>(
+        max_readers: usize,
+        next: impl FnMut() -> Result<Option<F>> + Send + 'static,
+    ) -> Self {
+        Self::from_feed(max_readers, next, Needs::default(), |_| Ok(Generator(None)))
     }
 
     pub fn from_batches(batches: Vec<Batch>) -> Self {

@@ -6,6 +6,8 @@ use cupful_expr::{Expr, coerce};
 use cupful_window::{Bound, Frame, Ranking, Units, WindowFunction};
 use serde::{Deserialize, Serialize};
 
+use crate::{Node, Plan, Source};
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Order {
     pub expr: Expr,
@@ -207,6 +209,14 @@ impl AggregateCall {
 
     pub fn data_type(&self) -> DataType {
         self.function.result_type(self.args.first().map_or(DataType::Null, |arg| arg.data_type))
+    }
+
+    /// Whether it is the least or greatest value of a whole Parquet column. Statistics of floats leave NaN out.
+    pub fn is_in_statistics(&self, input: &Plan) -> bool {
+        matches!(self.function, Function::Min | Function::Max)
+            && !self.args[0].data_type.is_float()
+            && matches!(input.scanned_column(&self.args[0]),
+                Some((Node::Scan { source: Source::Parquet(_), filters, .. }, _)) if filters.is_empty())
     }
 
     pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {

@@ -63,17 +63,8 @@ impl Plan {
             Node::AggregatePhase { phase: crate::Phase::Merge, keys, .. } => input(0).renamed(keys),
             Node::Aggregate { keys, .. } | Node::AggregatePhase { keys, .. } => {
                 let input = input(0);
-                let known: Option<f64> =
-                    keys.iter()
-                        .map(|(_, key)| {
-                            if key.is_constant() {
-                                Some(1.0)
-                            } else {
-                                input.origin(key)?.distinct()
-                            }
-                        })
-                        .product();
-                let rows = known
+                let rows = input
+                    .combinations(keys.iter().map(|(_, key)| key))
                     .unwrap_or(input.rows / (ROWS_PER_GROUP / keys.len() as f64).max(1.0))
                     .min(input.rows.max(1.0));
                 Estimate { rows, ..input.renamed(keys) }
@@ -112,6 +103,16 @@ impl Estimate {
             Kind::Cast { .. } if expr.data_type.is_integer() => self.origin(&expr.args[0]),
             _ => None,
         }
+    }
+
+    /// How many different values the keys can have together, if that is known.
+    pub fn combinations<'a>(&self, keys: impl IntoIterator<Item = &'a Expr>) -> Option<f64> {
+        let distinct = |key: &Expr| match key.data_type {
+            _ if key.is_constant() => Some(1.0),
+            cupful_column::DataType::Boolean => Some(2.0),
+            _ => self.origin(key)?.distinct(),
+        };
+        keys.into_iter().map(distinct).product()
     }
 
     fn renamed(self, exprs: &[(ColumnId, Expr)]) -> Self {

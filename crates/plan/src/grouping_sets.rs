@@ -6,7 +6,7 @@ use cupful_aggregate::Function;
 use cupful_column::{DataType, Result, Value};
 use cupful_expr::{ColumnId, Expr};
 
-use crate::{AggregateCall, Column, Ids, Node, Plan};
+use crate::{AggregateCall, Ids, Node, Plan};
 
 /// A call of `grouping()`: its column, and the keys that it asks about.
 pub(crate) type Grouping = (ColumnId, Vec<Expr>);
@@ -51,9 +51,7 @@ pub(crate) fn plan(
         let groups = Node::Aggregate { keys: own, aggregates: steps.second.clone() };
         parts.push(input.stored_as(id).then(groups).with_columns(added));
     }
-    let same = |column: Column| (column, vec![column.id; sets.len()]);
-    Ok(Plan::new(Node::Union(parts[0].columns().into_iter().map(same).collect()), parts)
-        .with(id, input))
+    Ok(Plan::union_of_alike(parts).with(id, input))
 }
 
 fn can_split(call: &AggregateCall) -> bool {

@@ -11,6 +11,7 @@ mod grouping_sets;
 mod plan;
 mod relation;
 mod reshape;
+mod reuse;
 mod rules;
 mod sample;
 mod selection;

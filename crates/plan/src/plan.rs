@@ -29,14 +29,23 @@ impl Column {
 pub struct Ids(Cell<ColumnId>);
 
 impl Ids {
-    /// Ids that the plan does not use.
+    /// Ids that the plan uses neither for a column nor for a shared plan.
     pub fn after(plan: &mut Plan) -> Self {
         let mut next = 0;
         plan.for_each(&mut |part| {
-            next = part.own_columns().iter().fold(next, |next, column| next.max(column.id + 1))
+            let shared = match part.node {
+                Node::With { id } => id,
+                Node::Recursive { last, all, .. } => last.max(all),
+                _ => 0,
+            };
+            next = part
+                .own_columns()
+                .iter()
+                .fold(next.max(shared + 1), |next, column| next.max(column.id + 1))
         });
         Self(next.into())
     }
+
     pub fn next(&self) -> ColumnId {
         self.0.replace(self.0.get() + 1)
     }
@@ -155,6 +164,30 @@ impl Plan {
 
     pub fn join(self, right: Self, kind: JoinKind, conditions: Vec<Expr>) -> Self {
         Self::new(Node::Join { kind, conditions, mark: None }, [self, right])
+    }
+
+    /// The rows of parts that all have the same columns.
+    pub(crate) fn union_of_alike(parts: Vec<Self>) -> Self {
+        let same = |column: Column| (column, vec![column.id; parts.len()]);
+        Self::new(Node::Union(parts[0].columns().into_iter().map(same).collect()), parts)
+    }
+
+    pub fn below_projections(&self) -> &Self {
+        if let Node::Project(_) = self.node { self.inputs[0].below_projections() } else { self }
+    }
+
+    /// The scan that gives this plan all its rows, and its column that `expr` is a copy of.
+    pub fn scanned_column(&self, expr: &Expr) -> Option<(&Node, Column)> {
+        let id = expr.as_column()?;
+        match &self.node {
+            Node::Project(exprs) => {
+                self.inputs[0].scanned_column(&exprs.iter().find(|(own, _)| *own == id)?.1)
+            }
+            Node::Scan { filters, .. } if !filters.iter().any(Expr::is_volatile) => {
+                Some((&self.node, Column { id, data_type: expr.data_type }))
+            }
+            _ => None,
+        }
     }
 
     /// Keeps all columns, and adds these.

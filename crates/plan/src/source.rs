@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::{DataType, Field, Spread};
+use cupful_column::{DataType, Field, Result, Spread};
 use cupful_csv::CsvTable;
 use cupful_parquet::ParquetTable;
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,21 @@ impl Source {
             }
             _ => None,
         }
+    }
+
+    /// Leaves out up to so many of the first rows without reading them, and says how many that was.
+    pub fn skip(&self, storage: &cupful_files::Storage, most: u64) -> Result<(Self, u64)> {
+        let (mut rest, mut skipped) = (self.clone(), most.min(self.estimated_rows()));
+        match &mut rest {
+            Self::Parquet(table) => skipped = Arc::make_mut(table).skip(storage, most)?,
+            Self::Stored(slice) => slice.rows.start += skipped,
+            Self::Range { start, step, rows } => {
+                (*start, *rows) =
+                    (start.wrapping_add(step.wrapping_mul(skipped as i64)), *rows - skipped)
+            }
+            Self::Csv(_) | Self::Exchange(_) | Self::Provided(_) => skipped = 0,
+        }
+        Ok((rest, skipped))
     }
 
     pub(crate) fn spread(&self, field: usize) -> Spread {

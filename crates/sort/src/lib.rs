@@ -1,5 +1,6 @@
 //! Sorting: in memory, through the partitioned buffer, and group by group for other operators.
 
+mod grouper;
 mod groups;
 mod lanes;
 mod memory;
@@ -9,7 +10,8 @@ mod sequence;
 mod sorter;
 mod top;
 
-pub use groups::{GroupReader, GroupSorter, GroupSpec, Groups, Unsorted};
+pub use grouper::{GroupReader, GroupSorter, GroupSpec, Grouped, Unsorted};
+pub use groups::{Batches, Groups};
 pub use lanes::{RowOrder, SortKey, leading_words};
 pub use memory::{group_rows, sorted_rows};
 pub use sequence::{NO_POSITION, Sequence, SequenceReader, SequenceWriter, Values};

@@ -94,14 +94,7 @@ impl Sort<'_> {
             *lane = lane.skip_flag_unless(!cells.validity.all_valid());
             let goes_on =
                 lane.load(key, cells, entries.iter().map(|&entry| self.row(entry)), words);
-            let (least, most) = vectorized(
-                #[inline(always)]
-                || {
-                    words.iter().fold((u64::MAX, 0), |(least, most), &word| {
-                        (word.min(least), word.max(most))
-                    })
-                },
-            );
+            let (least, most) = extremes(words);
             let bits = 64 - (most - least).leading_zeros();
             let taken = bits.min(capacity - used);
             used += taken;
@@ -117,6 +110,17 @@ impl Sort<'_> {
         }
         used
     }
+}
+
+pub(crate) fn extremes(words: &[u64]) -> (u64, u64) {
+    vectorized(
+        #[inline(always)]
+        || {
+            words
+                .iter()
+                .fold((u64::MAX, 0), |(least, most), &word| (word.min(least), word.max(most)))
+        },
+    )
 }
 
 /// Visits each run of two or more entries that are equal above their lowest `ignored_bits`.

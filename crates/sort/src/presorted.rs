@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cupful_column::{Array, Batch, Buffer, DataType, KIB, Result, Vector};
+use cupful_column::{Array, Batch, DataType, KIB, Result, Vector};
 use cupful_pipeline::{InOrder, Sink, Spool, Writer};
 use cupful_spill::{Partition, Workspace};
 use parking_lot::Mutex;
@@ -73,10 +73,7 @@ impl Presorted {
         let (pool, rows) = (&self.space.pool, batch.rows());
         let arrays = Vector::flatten_all(pool, &batch.pick(&self.columns))?;
         let cells: Vec<_> = arrays.iter().map(Array::cells).collect();
-        let words = match self.keys.first() {
-            Some(&key) => leading_words(pool, key, &cells[0])?,
-            None => Buffer::new(pool),
-        };
+        let words = leading_words(pool, self.keys[0], &cells[0])?;
         let rises = |row: usize| {
             words[row - 1] < words[row] || self.order.compare(&cells, row - 1, &cells, row).is_le()
         };

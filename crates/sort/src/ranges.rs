@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use cupful_column::simd::vectorized;
 use cupful_column::{Array, Batch, BatchBuilder, Buffer, Pool, Result, Vector};
 use cupful_spill::{Partition, Router, Workspace};
 
 use crate::lanes::Lane;
+use crate::memory::extremes;
 use crate::{RowOrder, SortKey, sorted_rows};
 
 const SAMPLES_PER_RANGE: u64 = 128;
@@ -73,14 +73,7 @@ fn count_below(bounds: &[u64], words: &[u64], counts: &mut [u32]) {
     /// So many searches advance together, since each step of one waits for the last.
     const LANES: usize = 8;
     let below = |word: u64| bounds.partition_point(|&bound| bound < word);
-    let (least, most) = vectorized(
-        #[inline(always)]
-        || {
-            words
-                .iter()
-                .fold((u64::MAX, 0), |(least, most), &word| (word.min(least), word.max(most)))
-        },
-    );
+    let (least, most) = extremes(words);
     let (first, span) = (below(least), below(most).saturating_sub(below(least)));
     if span == 0 {
         return counts.fill(first as u32);

@@ -153,7 +153,6 @@ impl SequenceReader {
         }
         if let &[first, .., last] = positions
             && !data_type.is_view()
-            && last != NO_POSITION
             && positions
                 .iter()
                 .zip(0..)

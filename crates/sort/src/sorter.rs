@@ -71,8 +71,8 @@ impl Sorter {
                 Ok(Arc::new(RangeRouter::sampled(&own_space, so_far, &own_keys, fan_out)?))
             },
         );
-        let presorted =
-            limit.is_none().then(|| Presorted::new(space, &types, &keys[..keys.len() - 1]));
+        let presorted = (limit.is_none() && keys.len() > 1)
+            .then(|| Presorted::new(space, &types, &keys[..keys.len() - 1]));
         Self { space: space.clone(), types, keys, limit, shuffle, presorted }
     }
 

@@ -24,6 +24,7 @@ pub(crate) struct Label {
     pub tag: u64,
     /// If the page is stored in fewer, it is compressed.
     pub plain_bytes: u64,
+    pub rows: u64,
 }
 
 /// A page in a slab's list. The list's first entry has the number of pages as its `bytes`.

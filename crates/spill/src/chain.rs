@@ -47,10 +47,20 @@ impl Chain {
         (0..).flat_map(members).take(count).collect()
     }
 
-    /// Appends a page. Readers can see `tag` before they load it.
-    pub fn push(&self, space: &Workspace, mut page: Buffer<u8>, tag: u64) -> Result<()> {
+    pub fn push(&self, space: &Workspace, page: Buffer<u8>) -> Result<()> {
+        self.push_rows(space, page, 0, 0)
+    }
+
+    /// Appends a page of so many rows. Readers can see that, and `tag`, before they load it.
+    pub(crate) fn push_rows(
+        &self,
+        space: &Workspace,
+        mut page: Buffer<u8>,
+        rows: u64,
+        tag: u64,
+    ) -> Result<()> {
         let (label, squeezer) =
-            (Label { tag, plain_bytes: page.len() as u64 }, &space.disk.squeezer);
+            (Label { tag, plain_bytes: page.len() as u64, rows }, &space.disk.squeezer);
         // An outsize page holds a long row, for which there may be no room twice.
         if page.len() <= space.tuning.batch_bytes
             && (space.tuning.always_compress || squeezer.is_worth_trying())
@@ -78,7 +88,7 @@ impl Chain {
 
     /// Appends a copy of `bytes` as one page.
     pub fn push_bytes(&self, space: &Workspace, bytes: &[u8]) -> Result<()> {
-        self.push(space, Buffer::copied(&space.pool, bytes)?, 0)
+        self.push(space, Buffer::copied(&space.pool, bytes)?)
     }
 
     /// Visits all the bytes, in pieces that end where pages do.
@@ -141,7 +151,11 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    fn page_lengths(&self) -> impl Iterator<Item = usize> {
+    pub fn rows(&self) -> u64 {
+        self.pages.iter().map(|(label, _)| label.rows).sum()
+    }
+
+    pub fn page_lengths(&self) -> impl Iterator<Item = usize> {
         self.pages.iter().map(|(label, _)| label.plain_bytes as usize)
     }
 
@@ -227,7 +241,7 @@ impl ChainCursor {
 
     /// The next page, and those after it with the same tag, as far as all fit in `max_bytes`.
     pub(crate) fn claim(&mut self, max_bytes: usize) -> Result<Option<Claim>> {
-        let Some(first @ (Label { tag, plain_bytes: mut bytes }, _)) = self.locate()? else {
+        let Some(first @ (Label { tag, plain_bytes: mut bytes, .. }, _)) = self.locate()? else {
             return Ok(None);
         };
         let mut pages = vec![first];

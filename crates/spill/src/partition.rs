@@ -66,7 +66,8 @@ impl Partition {
     }
 
     pub fn reader(&self, space: &Arc<Workspace>) -> PartitionReader {
-        PartitionReader { scan: self.scan(space), page: None }
+        let mut scan = self.scan(space);
+        PartitionReader::new(space, move || scan.claim())
     }
 
     pub fn for_each_batch(
@@ -131,6 +132,22 @@ impl Scan {
             batch_rows: self.batch_rows,
         }))
     }
+
+    /// Claims enough pages to keep a thread busy for a while, and says how many rows they have.
+    pub fn claim_stretch(&mut self) -> Result<Option<(u64, PartitionReader)>> {
+        const USUAL_PAGES: usize = 16;
+        let space = self.space.clone();
+        let (mut claims, mut rows, mut bytes) = (VecDeque::new(), 0, 0);
+        while rows < (USUAL_PAGES * space.tuning.batch_rows) as u64
+            && bytes < USUAL_PAGES * space.tuning.page_bytes
+            && let Some(next) = self.claim()?
+        {
+            rows += next.claim.rows();
+            bytes += next.claim.page_lengths().sum::<usize>().max(space.tuning.page_bytes / 4);
+            claims.push_back(next);
+        }
+        Ok((rows > 0).then(|| (rows, PartitionReader::new(&space, move || Ok(claims.pop_front())))))
+    }
 }
 
 pub struct PageClaim {
@@ -183,6 +200,7 @@ impl Page {
         let batch_rows = rows.div_ceil(rows.div_ceil(batch_rows).max(1));
         Self { bytes, layouts, dictionaries, unread, batch_rows }
     }
+
     pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
         let Some(number) = self.unread.front().map(|page| page.layout) else { return Ok(None) };
         let alike = self.unread.iter().take_while(|page| page.layout == number);
@@ -219,23 +237,30 @@ impl Page {
     }
 }
 
-/// Reads a whole partition on one thread. The order is the same each time.
+/// Reads a partition, or a stretch of one, on one thread. The order is the same each time.
 pub struct PartitionReader {
-    scan: Scan,
+    space: Arc<Workspace>,
+    claim: Box<dyn FnMut() -> Result<Option<PageClaim>> + Send>,
     page: Option<Page>,
 }
 
 impl PartitionReader {
+    fn new(
+        space: &Arc<Workspace>,
+        claim: impl FnMut() -> Result<Option<PageClaim>> + Send + 'static,
+    ) -> Self {
+        Self { space: space.clone(), claim: Box::new(claim), page: None }
+    }
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
             if let Some(page) = &mut self.page
-                && let Some(batch) = page.next_batch(&self.scan.space)?
+                && let Some(batch) = page.next_batch(&self.space)?
             {
                 return Ok(Some(batch));
             }
             self.page = None;
-            let Some(claim) = self.scan.claim()? else { return Ok(None) };
-            self.page = Some(claim.load(&self.scan.space)?);
+            let Some(claim) = (self.claim)()? else { return Ok(None) };
+            self.page = Some(claim.load(&self.space)?);
         }
     }
 }

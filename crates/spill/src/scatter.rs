@@ -237,7 +237,7 @@ impl Scatter {
         page[..HEADER_BYTES].copy_from_slice(bytemuck::bytes_of(&header));
         outlet.rows += rows as u64;
         outlet.heap_bytes += (tail_bytes + rows * self.coded_heap_bytes) as u64;
-        outlet.chain.push(&self.space, page, self.sequence)
+        outlet.chain.push_rows(&self.space, page, rows as u64, self.sequence)
     }
 
     fn seal_all(&mut self) -> Result<()> {

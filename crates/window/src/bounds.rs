@@ -6,6 +6,7 @@ use cupful_column::{Buffer, Error, Native, Pool, Result, with_native};
 use cupful_sort::{Groups, SortKey, Values};
 use cupful_spill::{Cursor, Tape};
 
+use crate::evaluation::Start;
 use crate::{Bound, Units};
 
 /// The run of positions that a row is in, and that run's number.
@@ -27,6 +28,21 @@ pub(crate) struct Runs {
 impl Runs {
     pub fn new(starts: &Tape<u64>) -> Self {
         Self { starts: starts.cursor(), count: starts.len(), number: 0 }
+    }
+
+    /// Skips to the run that `position` is in, which is no earlier than the last, and returns its number.
+    pub fn seek(&mut self, position: u64) -> Result<u64> {
+        // Runs are never empty, so no more of them are skipped than rows.
+        let mut last = (self.number + position - self.starts.get(self.number)?).min(self.count - 2);
+        while self.number < last {
+            let middle = (self.number + last).div_ceil(2);
+            if self.starts.get(middle)? <= position {
+                self.number = middle
+            } else {
+                last = middle - 1
+            }
+        }
+        Ok(self.number)
     }
 
     /// The runs of the next `rows` rows, of which the first is at `first`.
@@ -89,7 +105,20 @@ pub(crate) fn edge(
     groups: &Groups,
     peers: Option<&Tape<u64>>,
     order: &[SortKey],
-) -> Result<Edge> {
+) -> Result<Start<Edge>> {
+    let &Bound::Value { key, limit } = bound else {
+        let (bound, peers) = (bound.clone(), peers.cloned());
+        return Ok(Box::new(move |_| counted(&bound, is_end, peers.as_ref())));
+    };
+    let (keys, limits, order) = (groups.sequence(key)?, groups.sequence(limit)?, order[0]);
+    Ok(Box::new(move |_| {
+        with_native!(keys.data_type(),
+            T => Ok(by_value::<T>(keys.values(), limits.values(), order, is_end)),
+            _ => Err(Error::internal("a RANGE offset on text")))
+    }))
+}
+
+fn counted(bound: &Bound, is_end: bool, peers: Option<&Tape<u64>>) -> Result<Edge> {
     let past = i64::from(is_end);
     Ok(match (bound, peers) {
         (Bound::Unbounded, _) => Box::new(move |places| {
@@ -121,13 +150,7 @@ pub(crate) fn edge(
                 })
             })
         }
-        (Bound::Offset(..), None) => return Err(Error::internal("a frame of peers has none")),
-        (&Bound::Value { key, limit }, _) => {
-            let (keys, limits) = (groups.sequence(key)?, groups.sequence(limit)?);
-            with_native!(keys.data_type(),
-                T => by_value::<T>(keys.values(), limits.values(), order[0], is_end),
-                _ => return Err(Error::internal("a RANGE offset on text")))
-        }
+        _ => return Err(Error::internal("a frame has nothing to count")),
     })
 }
 

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod contenders;
+mod evaluation;
 mod navigation;
 mod operator;
 mod ranked;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use cupful_column::{DataType, Result};
 use cupful_sort::{Groups, NO_POSITION, Sequence};
-use cupful_spill::{Cursor, TapeWriter, Workspace};
+use cupful_spill::{Cursor, Tape, TapeWriter, Workspace};
 
-use crate::operator::{Column, Evaluate, Lookup};
+use crate::evaluation::{Column, Evaluate, Lookup, Start};
 
 /// Counts only some rows, so that skipping the others costs nothing.
 struct Counted {
@@ -16,8 +16,12 @@ struct Counted {
 }
 
 impl Counted {
-    /// `None` if no row is null, so that all count.
-    fn valid_rows(space: &Arc<Workspace>, sequence: &Sequence) -> Result<Option<Self>> {
+    fn new([before, positions]: &[Tape<u64>; 2]) -> Self {
+        Self { before: [before.cursor(), before.cursor()], positions: positions.cursor() }
+    }
+
+    /// The tapes that count the rows that are not null. `None` if that is all of them.
+    fn valid_rows(space: &Arc<Workspace>, sequence: &Sequence) -> Result<Option<[Tape<u64>; 2]>> {
         let mut values = sequence.values::<u8>();
         if !values.has_nulls() {
             return Ok(None);
@@ -32,11 +36,7 @@ impl Counted {
             }
         }
         before.push(positions.len())?;
-        let before = before.finish()?;
-        Ok(Some(Self {
-            before: [before.cursor(), before.cursor()],
-            positions: positions.finish()?.cursor(),
-        }))
+        Ok(Some([before.finish()?, positions.finish()?]))
     }
 }
 
@@ -65,18 +65,23 @@ pub(crate) fn shift(
     args: &[usize],
     rows: i64,
     ignore_nulls: bool,
-) -> Result<Evaluate> {
-    let values = groups.sequence(args[0])?;
-    let mut counted =
-        if ignore_nulls && rows != 0 { Counted::valid_rows(space, &values)? } else { None };
-    let (lookup, default) = (Lookup::new(&values), args.get(1).copied());
-    Ok(Box::new(move |places, _| {
-        let positions = places.map(|_, position, partition| match rows {
-            ..0 => nth(&mut counted, [partition.start, position], rows.unsigned_abs() - 1, true),
-            0 => Ok(position),
-            1.. => nth(&mut counted, [position + 1, partition.end], rows.unsigned_abs() - 1, false),
-        })?;
-        Ok(Column::Fetched { lookup: lookup.clone(), positions, default })
+) -> Result<Start<Evaluate>> {
+    let (values, default) = (groups.sequence(args[0])?, args.get(1).copied());
+    let tapes = if ignore_nulls && rows != 0 { Counted::valid_rows(space, &values)? } else { None };
+    Ok(Box::new(move |_| {
+        let (lookup, mut counted) = (Lookup::new(&values), tapes.as_ref().map(Counted::new));
+        Ok(Box::new(move |places, _| {
+            let positions = places.map(|_, position, partition| match rows {
+                ..0 => {
+                    nth(&mut counted, [partition.start, position], rows.unsigned_abs() - 1, true)
+                }
+                0 => Ok(position),
+                1.. => {
+                    nth(&mut counted, [position + 1, partition.end], rows.unsigned_abs() - 1, false)
+                }
+            })?;
+            Ok(Column::Fetched { lookup: lookup.clone(), positions, default })
+        }))
     }))
 }
 
@@ -86,7 +91,7 @@ pub(crate) fn nth_value(
     args: &[usize],
     index: u64,
     from_end: bool,
-) -> Result<Evaluate> {
+) -> Result<Start<Evaluate>> {
     let all_valid = |batch: &_| {
         cupful_aggregate::reducer::reducer_input(
             &space.pool,
@@ -97,11 +102,15 @@ pub(crate) fn nth_value(
     let required = (args.len() > 1)
         .then(|| groups.derived_sequence(&args[1..], DataType::UInt8, all_valid))
         .transpose()?;
-    let mut counted =
+    let tapes =
         required.map(|required| Counted::valid_rows(space, &required)).transpose()?.flatten();
-    let lookup = Lookup::new(&groups.sequence(args[0])?);
-    Ok(Box::new(move |places, frames| {
-        let positions = places.map(|row, _, _| nth(&mut counted, frames[row], index, from_end))?;
-        Ok(Column::Fetched { lookup: lookup.clone(), positions, default: None })
+    let values = groups.sequence(args[0])?;
+    Ok(Box::new(move |_| {
+        let (lookup, mut counted) = (Lookup::new(&values), tapes.as_ref().map(Counted::new));
+        Ok(Box::new(move |places, frames| {
+            let positions =
+                places.map(|row, _, _| nth(&mut counted, frames[row], index, from_end))?;
+            Ok(Column::Fetched { lookup: lookup.clone(), positions, default: None })
+        }))
     }))
 }

@@ -14,7 +14,7 @@ use cupful_pipeline::{Context, Pipeline, Spool};
 use cupful_sort::{NO_POSITION, Sequence, SequenceWriter, SortKey, sort, sorted_rows};
 use cupful_spill::{Cursor, PagedArray, Partition, Scatter, Tape, TapeWriter, Workspace};
 
-use crate::operator::{Column, Evaluate, Lookup};
+use crate::evaluation::{Column, Evaluate, Lookup};
 
 /// Beside its rank, a row's entry says whether it is null, and whether it equals the rank before.
 const IS_NULL: u64 = 1;

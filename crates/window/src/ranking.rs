@@ -3,11 +3,13 @@
 use cupful_column::{Array, DataType, Result};
 
 use crate::Ranking;
-use crate::bounds::Places;
-use crate::operator::{Column, Evaluate};
+use crate::bounds::{Places, Runs};
+use crate::evaluation::{Column, Evaluate};
 
-pub(crate) fn evaluator(ranking: Ranking) -> Evaluate {
-    let mut first_peers = 0;
+/// `peer_runs` is a cursor of its own, for a ranking that needs peers.
+pub(crate) fn evaluator(ranking: Ranking, mut peer_runs: Option<Runs>) -> Evaluate {
+    // The last partition that was seen: its start, and the number of its first peers.
+    let (mut known_start, mut first_peers) = (0, 0);
     Box::new(move |places, _| {
         let whole = |values| Array::new::<u64>(DataType::Int64, values, None);
         let fraction = |values| Array::new::<f64>(DataType::Float64, values, None);
@@ -20,8 +22,14 @@ pub(crate) fn evaluator(ranking: Ranking) -> Evaluate {
                 whole(places.map(|row, _, partition| Ok(peers[row].start - partition.start + 1))?)
             }
             Ranking::DenseRank => whole(places.map(|row, position, partition| {
-                first_peers =
-                    if position == partition.start { peers[row].number } else { first_peers };
+                if position == partition.start {
+                    first_peers = peers[row].number;
+                } else if known_start != partition.start
+                    && let Some(runs) = &mut peer_runs
+                {
+                    first_peers = runs.seek(partition.start)?;
+                }
+                known_start = partition.start;
                 Ok(peers[row].number - first_peers + 1)
             })?),
             Ranking::PercentRank => fraction(places.map(|row, _, partition| {

@@ -14,7 +14,7 @@ use cupful_column::{DataType, Result};
 use cupful_sort::{Groups, Sequence, Values};
 use cupful_spill::{PagedArray, Workspace};
 
-use crate::operator::{Column, Evaluate};
+use crate::evaluation::{Column, Evaluate, Start};
 
 pub(crate) fn evaluator(
     space: &Arc<Workspace>,
@@ -22,7 +22,7 @@ pub(crate) fn evaluator(
     function: &Function,
     args: &[usize],
     argument: DataType,
-) -> Result<Evaluate> {
+) -> Result<Start<Evaluate>> {
     struct Make<'a>(&'a Arc<Workspace>, Sequence, DataType);
     impl WithReducer for Make<'_> {
         type Made = Evaluate;
@@ -54,7 +54,14 @@ pub(crate) fn evaluator(
     let input = groups.derived_sequence(args, reducer_input_type(function, argument), |batch| {
         reducer_input(&space.pool, function, batch)
     })?;
-    with_reducer(function, argument, Make(space, input, function.result_type(argument)))
+    let (space, function) = (space.clone(), function.clone());
+    Ok(Box::new(move |_| {
+        with_reducer(
+            &function,
+            argument,
+            Make(&space, input.clone(), function.result_type(argument)),
+        )
+    }))
 }
 
 struct Sliding<R: Reducer> {

@@ -100,6 +100,25 @@ impl Window {
         }
     }
 
+    /// Whether several threads can share a partition. Otherwise each would keep state for most of its rows.
+    pub(crate) fn suits_stretches(&self, argument: DataType) -> bool {
+        const MAX_NARROW_ROWS: u64 = 1 << 16;
+        let is_narrow = matches!(self.frame,
+            Frame { start: Bound::Offset(Units::Rows, start), end: Bound::Offset(Units::Rows, end) }
+                if start.abs_diff(end) <= MAX_NARROW_ROWS);
+        match &self.function {
+            WindowFunction::Aggregate(function) if function.has_reducer(argument) => {
+                is_narrow || !matches!(self.frame.start, Bound::Offset(..))
+            }
+            WindowFunction::Aggregate(_) | WindowFunction::CountDistinct => is_narrow,
+            _ => true,
+        }
+    }
+
+    pub(crate) fn argument_type(&self, types: &[DataType]) -> DataType {
+        self.args.first().map_or(DataType::Null, |&arg| types[arg])
+    }
+
     /// Whether the order of rows that tie can change the result.
     pub(crate) fn sees_ties(&self) -> bool {
         let counts_rows = |bound: &Bound| matches!(bound, Bound::Offset(Units::Rows, _));

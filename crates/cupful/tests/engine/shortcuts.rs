@@ -136,3 +136,158 @@ fn a_top_n_reads_little_of_a_table_that_is_in_order() {
     assert_eq!(latest.rows().unwrap().len(), 3);
     assert!(latest.statistics().scanned_rows <= 15_000);
 }
+
+fn plan_of(session: &cupful::Session, sql: &str) -> String {
+    lines(session, &format!("EXPLAIN {sql}")).unwrap().join("\n")
+}
+
+fn unoptimized() -> cupful::Session {
+    crate::session(Tuning { skips_optimizer: true, ..Tuning::default() }, 1)
+}
+
+/// Writes the rows as Parquet in small row groups, and returns the quoted path.
+fn parquet_of(folder: &tempfile::TempDir, rows: &str) -> String {
+    let file = format!("'{}/t.parquet'", folder.path().display());
+    lines(&unoptimized(), &format!("COPY ({rows}) TO {file} (ROW_GROUP_SIZE 5000)")).unwrap();
+    file
+}
+
+#[test]
+fn threads_share_a_giant_window_partition() {
+    let rows = "SELECT i, if(i % 50 = 0, i % 700, i % 2) AS k, hash(i) % 900 AS t, nullif(hash(-i) % 9, 0)::INT AS v FROM range(30000) t(i)";
+    for window in ["PARTITION BY k ORDER BY t", "ORDER BY t DESC", "PARTITION BY k"] {
+        let range = if window.contains("ORDER") { "RANGE 3 PRECEDING" } else { "" };
+        let sql = format!(
+            "SELECT i, row_number() OVER w, dense_rank() OVER w, cume_dist() OVER w, sum(v) OVER w, max(v) OVER (w {range}),
+                lag(v, 900 IGNORE NULLS) OVER w, last_value(v IGNORE NULLS) OVER w, median(v) OVER (w ROWS BETWEEN 9 PRECEDING AND 70 FOLLOWING),
+                sum(v) OVER (w ROWS 2000 PRECEDING)
+             FROM ({rows}) WINDOW w AS ({window}) ORDER BY i"
+        );
+        let [shared, alone] =
+            [small_batches(16 << 10), unoptimized()].map(|session| lines(&session, &sql).unwrap());
+        assert!(shared == alone, "{window}");
+    }
+}
+
+#[test]
+fn totals_of_few_partitions_are_joined() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let file = parquet_of(
+        &folder,
+        "SELECT i, nullif(i % 7, 3) AS k, 'kind ' || i % 3 AS t, nullif(i % 11, 0) AS v FROM range(20000) t(i)",
+    );
+    let totals = "sum(v) OVER w AS s, count(*) OVER w, count(DISTINCT v) OVER w, median(v) OVER w, max(t) OVER w";
+    for rows in [
+        file.clone(),
+        format!("(FROM {file} WHERE random() < 2)"),
+        format!("(FROM {file} LIMIT 9000)"),
+    ] {
+        let inner = format!("SELECT i, {totals} FROM {rows} WINDOW w AS (PARTITION BY k, t)");
+        // The second's keys filter the scan of the rows, and must leave that of the totals alone.
+        for sql in [
+            format!("{inner} ORDER BY i"),
+            format!("FROM ({inner}) JOIN (VALUES (5), (77)) f(i) USING (i) ORDER BY i"),
+        ] {
+            assert!(!plan_of(&session, &sql).contains("Window"), "{sql}");
+            assert!(
+                lines(&session, &sql).unwrap() == lines(&unoptimized(), &sql).unwrap(),
+                "{sql}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_join_on_alternatives_has_a_key_for_each() {
+    let session = small_batches(8 << 10);
+    let side = |seed| {
+        format!(
+            "(SELECT i, nullif(hash(i, {seed}) % 400, 0) AS a, 'k' || hash(-i, {seed}) % 900 AS b FROM range(300) t(i))"
+        )
+    };
+    for kind in ["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"] {
+        for on in [
+            "l.a = r.a OR l.b = r.b",
+            "(l.a = r.a AND r.i > 99 OR l.a IS NULL) AND l.i < r.i",
+            "l.a + 1 = r.a OR upper(l.b) = upper(r.b)",
+        ] {
+            let sql = format!("FROM {} l {kind} JOIN {} r ON {on} ORDER BY ALL", side(1), side(2));
+            assert!(plan_of(&session, &sql).matches("Join").count() > 1, "{sql}");
+            assert!(
+                lines(&session, &sql).unwrap() == lines(&unoptimized(), &sql).unwrap(),
+                "{sql}"
+            );
+        }
+    }
+    let guarded = "SELECT count(*) FROM (SELECT if(i = 0, 'x', i::TEXT) AS s FROM range(99) t(i)) JOIN range(99) r(i) ON s = 'x' OR s::BIGINT = i";
+    assert_eq!(lines(&session, guarded).unwrap(), ["197"]);
+}
+
+#[test]
+fn extremes_of_parquet_columns_come_from_statistics() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let rows = "SELECT i - 7 AS i, (hash(i) | 1)::UBIGINT AS u, if(i < 5000, NULL, DATE '2020-01-01' + (i % 9000)::INT) AS d, i > 9 AS b,
+                (i / 3 - 50)::DECIMAL(9, 2) AS n, 'é' || i AS t, repeat('x', i // 19999 * 99) || i AS long, if(i = 7, 'nan'::DOUBLE, i) AS f
+                FROM range(20000) t(i)";
+    let file = parquet_of(&folder, rows);
+    for (calls, rest, scanned) in [
+        ("min(i), max(i), min(u), max(u), min(b), max(b), min(n), max(n), min(t), max(t)", "", 0),
+        ("min(d), max(d)", "", 5000),
+        ("max(long)", "", 5000),
+        ("max(f), count(*), min(i)", "", 20000),
+        ("max(i)", "WHERE u % 4 = 1", 20000),
+    ] {
+        let query = session.sql(&format!("SELECT {calls} FROM {file} {rest}")).unwrap();
+        let expected = session.sql(&format!("SELECT {calls} FROM ({rows}) {rest}")).unwrap();
+        assert_eq!(
+            format!("{:?}", query.rows().unwrap()),
+            format!("{:?}", expected.rows().unwrap())
+        );
+        assert_eq!(query.statistics().scanned_rows, scanned, "{calls}");
+    }
+}
+
+#[test]
+fn a_limit_reads_little_more_than_its_rows() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let file = parquet_of(&folder, "SELECT i, i % 40 AS k FROM range(200000) t(i)");
+    lines(&session, &format!("CREATE TEMP TABLE stored AS FROM {file}")).unwrap();
+    for table in [&file, "stored", "(SELECT i, i % 40 AS k FROM range(200000) t(i))"] {
+        for (sql, expected) in [
+            (format!("SELECT i FROM {table} LIMIT 2 OFFSET 149999"), &["149999", "150000"][..]),
+            (format!("SELECT i FROM {table} OFFSET 199999"), &["199999"]),
+            (format!("SELECT i FROM {table} LIMIT 1 OFFSET 200001"), &[]),
+            (
+                format!(
+                    "SELECT count(DISTINCT k) FROM (SELECT DISTINCT k FROM {table} LIMIT 30 OFFSET 10)"
+                ),
+                &["30"],
+            ),
+            (format!("SELECT EXISTS (FROM {table} WHERE k = 7)"), &["true"]),
+        ] {
+            let query = session.sql(&sql).unwrap();
+            let found: Vec<_> =
+                query.rows().unwrap().iter().map(|row| row[0].to_string()).collect();
+            assert_eq!(found, expected, "{sql}");
+            assert!(query.statistics().scanned_rows < 100_000, "{sql}");
+        }
+    }
+}
+
+#[test]
+fn a_search_for_the_first_rows_fails_only_on_what_comes_before_them() {
+    let session = small_batches(usize::MAX);
+    let search = |limit| {
+        let number = "if(i = 30060, 'x', i::TEXT)::BIGINT";
+        lines(
+            &session,
+            &format!(
+                "SELECT i FROM range(90000) t(i) WHERE {number} % 10000 = 3 LIMIT {limit} OFFSET 1"
+            ),
+        )
+    };
+    for _ in 0..20 {
+        assert_eq!(search(3).unwrap(), ["10003", "20003", "30003"]);
+        assert!(search(4).unwrap_err().to_string().contains('x'));
+    }
+}

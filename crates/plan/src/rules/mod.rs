@@ -2,6 +2,7 @@
 
 mod fold_constants;
 mod inline_shared;
+mod join_totals;
 mod order_joins;
 mod prune_columns;
 mod push_filters;
@@ -9,6 +10,8 @@ mod push_limits;
 mod push_semi_joins;
 mod share_subexpressions;
 mod simplify_conditions;
+mod split_alternatives;
+mod split_extremes;
 
 use cupful_column::Result;
 use cupful_expr::ColumnId;
@@ -17,6 +20,7 @@ use crate::{Ids, Plan};
 
 /// Rewrites a plan of which only the `wanted` columns are read.
 pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
+    let ids = Ids::after(&mut plan);
     inline_shared::apply(&mut plan);
     fold_constants::apply(&mut plan);
     simplify_conditions::apply(&mut plan)?;
@@ -25,6 +29,11 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     push_semi_joins::apply(&mut plan);
     order_joins::apply(&mut plan)?;
     push_limits::apply(&mut plan);
-    share_subexpressions::apply(&Ids::after(&mut plan), &mut plan);
+    // These read an input twice, with the same column ids, which the rules above could not tell apart.
+    split_alternatives::apply(&ids, &mut plan)?;
+    split_extremes::apply(&ids, &mut plan);
+    join_totals::apply(&ids, &mut plan)?;
+    prune_columns::apply(&mut plan, wanted);
+    share_subexpressions::apply(&ids, &mut plan);
     Ok(plan)
 }

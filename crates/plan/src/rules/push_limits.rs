@@ -1,13 +1,21 @@
 //! Tells what is below a limit how many rows are wanted: a sort becomes a top-N, and recursion stops.
-//! A filter on a rank is a limit for each partition.
+//! A filter on a rank is a limit for each partition, and a bare `EXISTS` is a limit of one.
 
 use cupful_expr::{ColumnId, Expr};
+use cupful_join::JoinKind;
 use cupful_window::{Ranking, WindowFunction};
 
 use crate::{Node, Plan, WindowCall};
 
 pub fn apply(plan: &mut Plan) {
     plan.for_each(&mut |plan| {
+        if let Node::Join {
+            kind: JoinKind::Semi | JoinKind::Anti | JoinKind::Mark, conditions, ..
+        } = &plan.node
+            && conditions.is_empty()
+        {
+            plan.inputs[1] = plan.inputs[1].take().then(Node::Limit { limit: Some(1), offset: 0 });
+        }
         if let Node::Limit { limit: Some(limit), offset } = plan.node {
             want(&mut plan.inputs[0], limit.saturating_add(offset));
         }

@@ -46,19 +46,22 @@ pub fn joined(dice: &mut Dice, left: Table, right: Table) -> Table {
     };
     let mut conditions: Vec<_> = (0..3).filter_map(random_condition).collect();
     conditions.truncate(dice.pick(&[0, 1, 1, 1, 2, 2, 2, 3]));
-    let on = conditions
-        .iter()
-        .map(Condition::sql)
-        .chain(["true".into()])
-        .collect::<Vec<_>>()
-        .join(" AND ");
-    let matches = |row: &Row| {
-        right
-            .rows
-            .iter()
-            .filter(|other| conditions.iter().all(|condition| condition.holds(row, other)))
-            .collect::<Vec<_>>()
+    // Those from this one on are alternatives, of which a pair must meet one.
+    let required = if conditions.len() > 1 && dice.one_in(2) {
+        dice.below(conditions.len() - 1)
+    } else {
+        conditions.len()
     };
+    let (all, any) = conditions.split_at(required);
+    let either = any.iter().map(Condition::sql).reduce(|left, right| format!("{left} OR {right}"));
+    let last = format!("({})", either.unwrap_or("true".into()));
+    let on = all.iter().map(Condition::sql).chain([last]).collect::<Vec<_>>().join(" AND ");
+    let is_pair = |left: &Row, right: &Row| {
+        let holds = |condition: &Condition| condition.holds(left, right);
+        all.iter().all(holds) && (any.is_empty() || any.iter().any(holds))
+    };
+    let matches =
+        |row: &Row| right.rows.iter().filter(|other| is_pair(row, other)).collect::<Vec<_>>();
     let kind = dice.pick(&["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "EXISTS", "IN"]);
     let (mut kinds, mut rows, mut sql) = (
         left.kinds.clone(),
@@ -119,12 +122,7 @@ pub fn joined(dice: &mut Dice, left: Table, right: Table) -> Table {
                 );
                 rows.extend(others.into_iter().map(|other| [&row[..], other].concat()));
             }
-            let is_unmatched = |other: &&Row| {
-                !left
-                    .rows
-                    .iter()
-                    .any(|row| conditions.iter().all(|condition| condition.holds(row, other)))
-            };
+            let is_unmatched = |other: &&Row| !left.rows.iter().any(|row| is_pair(row, other));
             rows.extend(
                 right
                     .rows
