@@ -11,7 +11,8 @@ use cupful_column::simd::writing;
 use cupful_column::{
     Array, Batch, Buffer, Builder, Error, NO_ROW, Native, Pool, Result, with_native,
 };
-use cupful_spill::{Partition, Scatter, Workspace};
+use cupful_pipeline::{Context, Pipeline, Spool};
+use cupful_spill::Partition;
 
 use crate::Fraction;
 use crate::quantile::{combine, ranks};
@@ -22,12 +23,12 @@ const SAMPLE_SIZES: std::ops::RangeInclusive<usize> = 64..=1 << 18;
 
 /// The group that has most of a partition's rows.
 pub(crate) struct Giant<'a> {
-    space: &'a Arc<Workspace>,
+    context: &'a Context,
     rows: &'a Partition,
     column: usize,
     /// Has only its key.
-    key: KeyTable,
-    key_columns: Vec<usize>,
+    key: Arc<KeyTable>,
+    key_count: usize,
     /// The other groups' rows.
     pub others: Partition,
 }
@@ -35,32 +36,38 @@ pub(crate) struct Giant<'a> {
 impl<'a> Giant<'a> {
     /// The keys are the first columns, and the values are in `column`.
     pub fn find(
-        space: &'a Arc<Workspace>,
+        context: &'a Context,
         rows: &'a Partition,
         key_count: usize,
         column: usize,
     ) -> Result<Option<Self>> {
-        let (pool, key_columns) = (&space.pool, Vec::from_iter(0..key_count));
-        let Some(first) = rows.reader(space).next_batch()? else { return Ok(None) };
-        let mut key = space.key_table(&rows.types()[..key_count], space.tuning.batch_bytes);
-        let mut groups = key.insert(&first.pick(&key_columns), first.rows())?;
+        let Some(first) = rows.reader(context).next_batch()? else { return Ok(None) };
+        let mut key = context.key_table(&rows.types()[..key_count], context.tuning.batch_bytes);
+        let mut groups = key.insert(&first.columns()[..key_count], first.rows())?;
         let middle = *groups.select_nth_unstable(first.rows() / 2).1 as usize;
         let likely = Batch::from_arrays(key.keys(middle..middle + 1)?, 1);
         key.reset(1)?;
         key.insert(likely.columns(), 1)?;
-        let (mut others, mut cache) = (Scatter::single(space, rows.types()), CodeCache::default());
+        let (key, mut others) = (Arc::new(key), Partition::empty(rows.types()));
         if key_count > 0 {
-            rows.for_each_batch(space, |batch| {
-                let found = key.find(&mut cache, &batch.pick(&key_columns), batch.rows())?;
-                others.append(&batch.take(pool, &rows_where(pool, &found, |id| id == NO_ROW)?)?)
-            })?;
+            let (pool, key) = (context.pool.clone(), key.clone());
+            let strays = Pipeline::from_partitions(context, vec![rows.clone()]).map(move |batch| {
+                let found = key.find(
+                    &mut CodeCache::default(),
+                    &batch.columns()[..key_count],
+                    batch.rows(),
+                )?;
+                batch.take(&pool, &rows_where(&pool, &found, |id| id == NO_ROW)?)
+            });
+            others = Spool::divide(context, strays, rows.types(), None, false)?.swap_remove(0);
         }
-        let giant = Self { space, rows, column, key, key_columns, others: others.finish_single()? };
+        let giant = Self { context, rows, column, key, key_count, others };
         Ok(Some(giant).filter(|giant| giant.others.rows() < rows.rows() / 2 + 1))
     }
 
     /// One row: its key, then each quantile.
-    pub fn quantiles(&self, wanted: &[(Fraction, bool)], max_bytes: usize) -> Result<Batch> {
+    pub fn quantiles(&self, wanted: &[(Fraction, bool)]) -> Result<Batch> {
+        let max_bytes = self.context.hold(self.context.working_bytes() / self.context.threads());
         let data_type = self.rows.types()[self.column];
         let samples = max_bytes / (4 * wanted.len() * data_type.width());
         let samples = samples.clamp(*SAMPLE_SIZES.start(), *SAMPLE_SIZES.end());
@@ -69,7 +76,7 @@ impl<'a> Giant<'a> {
     }
 
     fn select<T: Native>(&self, wanted: &[(Fraction, bool)], samples: usize) -> Result<Vec<Array>> {
-        let (pool, data_type) = (&self.space.pool, self.rows.types()[self.column]);
+        let (pool, data_type) = (&self.context.pool, self.rows.types()[self.column]);
         let mut surveys = self.survey::<T>(vec![[None; 2]], samples)?;
         let count = surveys[0].inside;
         let places: Vec<_> = wanted
@@ -109,23 +116,35 @@ impl<'a> Giant<'a> {
     }
 
     fn survey<T: Native>(&self, ranges: Vec<Range<T>>, samples: usize) -> Result<Vec<Survey<T>>> {
-        let (pool, mut cache) = (&self.space.pool, CodeCache::default());
-        let mut surveys: Vec<_> =
-            ranges.into_iter().map(|range| Survey::new(pool, range)).collect();
-        let mut reader = self.rows.reader(self.space);
-        while !surveys.is_empty()
-            && let Some(batch) = reader.next_batch()?
-        {
+        let (context, pool) = (self.context, &self.context.pool);
+        let start = || {
+            (
+                Vec::from_iter(ranges.iter().map(|&range| Survey::new(pool, range))),
+                CodeCache::default(),
+            )
+        };
+        let mut all = start().0;
+        if ranges.is_empty() {
+            return Ok(all);
+        }
+        let add = |(surveys, cache): &mut (Vec<Survey<T>>, _), batch: Batch| {
             let mut values = batch.column(self.column).flatten(pool)?;
             if self.others.rows() > 0 || !values.validity().all_valid() {
                 let mut found =
-                    self.key.find(&mut cache, &batch.pick(&self.key_columns), batch.rows())?;
+                    self.key.find(cache, &batch.columns()[..self.key_count], batch.rows())?;
                 values.validity().for_each_null(values.len(), |row| found[row] = NO_ROW);
                 values = values.take(pool, &rows_where(pool, &found, |id| id != NO_ROW)?)?;
             }
-            surveys.iter_mut().try_for_each(|survey| survey.add(values.values(), samples))?;
+            surveys.iter_mut().try_for_each(|survey| survey.add(values.values(), samples))
+        };
+        let (rows, bytes) = (
+            Pipeline::from_partitions(context, vec![self.rows.clone()]),
+            2 * ranges.len() * samples * size_of::<T>(),
+        );
+        for (own, _) in rows.fold(context, bytes, start, add)? {
+            all.iter_mut().zip(own).try_for_each(|(all, own)| all.absorb(own, samples))?;
         }
-        Ok(surveys)
+        Ok(all)
     }
 }
 
@@ -186,13 +205,28 @@ impl<T: Native> Survey<T> {
         sampled.try_for_each(|&row| self.sample.push(values[row as usize]))?;
         (self.below, self.before) = (self.below + below, self.before + before);
         (self.inside, self.through) = (self.inside + inside.len() as u64, self.through + through);
-        while self.sample.len() > samples {
+        self.thin_while(|survey| survey.sample.len() > samples);
+        Ok(())
+    }
+
+    /// Adds the survey of other values.
+    fn absorb(&mut self, mut other: Self, samples: usize) -> Result<()> {
+        self.thin_while(|own| own.step < other.step);
+        other.thin_while(|other| other.step < self.step);
+        (self.below, self.before) = (self.below + other.below, self.before + other.before);
+        (self.inside, self.through) = (self.inside + other.inside, self.through + other.through);
+        self.sample.extend_from_slice(&other.sample)?;
+        self.thin_while(|survey| survey.sample.len() > samples);
+        Ok(())
+    }
+
+    fn thin_while(&mut self, is_too_dense: impl Fn(&Self) -> bool) {
+        while is_too_dense(self) {
             let half = self.sample.len().div_ceil(2);
             (0..half).for_each(|index| self.sample[index] = self.sample[2 * index]);
             self.sample.truncate(half);
             self.step *= 2;
         }
-        Ok(())
     }
 
     fn sampled(&mut self, rank: u64) -> Option<T> {

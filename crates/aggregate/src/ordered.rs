@@ -15,13 +15,44 @@ use cupful_spill::{Cursor, Piece, Workspace};
 use crate::narrow::{Giant, MAX_QUANTILES};
 use crate::{Aggregate, Fraction, Function, quantile};
 
-/// Each fraction and whether it is discrete, if all are quantiles that can be had without sorting.
-fn selectable(aggregates: &[Aggregate], input: DataType) -> Option<Vec<(Fraction, bool)>> {
-    let quantile = |aggregate: &Aggregate| match aggregate.function {
-        Function::Quantile { fraction, discrete } if !input.is_view() => Some((fraction, discrete)),
-        _ => None,
-    };
-    aggregates.iter().map(quantile).collect()
+/// Quantiles of one column that can be had without sorting it.
+#[derive(Clone)]
+struct Selection {
+    key_count: usize,
+    column: usize,
+    /// Each fraction, and whether it is discrete.
+    wanted: Vec<(Fraction, bool)>,
+}
+
+impl Selection {
+    fn of(aggregates: &[Aggregate], input: &[DataType], key_count: usize) -> Option<Self> {
+        let column = Some(aggregates[0].args[0]).filter(|&column| !input[column].is_view())?;
+        let quantile = |aggregate: &Aggregate| match aggregate.function {
+            Function::Quantile { fraction, discrete } => Some((fraction, discrete)),
+            _ => None,
+        };
+        Some(Self {
+            key_count,
+            column,
+            wanted: aggregates.iter().map(quantile).collect::<Option<_>>()?,
+        })
+    }
+
+    fn suits_giants(&self) -> bool {
+        self.wanted.len() <= MAX_QUANTILES
+    }
+
+    /// If one group has most of the piece: its results, and the pieces that are left.
+    fn of_giant(&self, context: &Context, piece: &Piece) -> Result<Option<(Batch, Vec<Piece>)>> {
+        if !self.suits_giants() {
+            return Ok(None);
+        }
+        let Some(giant) = Giant::find(context, &piece.inputs[0], self.key_count, self.column)?
+        else {
+            return Ok(None);
+        };
+        Ok(Some((giant.quantiles(&self.wanted)?, Piece::zip(vec![vec![giant.others]]))))
+    }
 }
 
 /// The order in which an aggregate wants its group.
@@ -37,7 +68,7 @@ pub(crate) fn wanted_order(aggregate: &Aggregate) -> Vec<SortKey> {
 pub(crate) struct OrderedAggregate {
     pub sorter: GroupSorter,
     aggregates: Arc<[Aggregate]>,
-    selectable: Option<Vec<(Fraction, bool)>>,
+    selection: Option<Selection>,
     results: Vec<DataType>,
     key_count: usize,
 }
@@ -50,9 +81,9 @@ impl OrderedAggregate {
         aggregates: Vec<Aggregate>,
         expected_rows: u64,
     ) -> Self {
-        let selectable = selectable(&aggregates, input[aggregates[0].args[0]]);
+        let selection = Selection::of(&aggregates, input, key_count);
         let is_never_sorted =
-            key_count == 0 && selectable.is_some() && aggregates.len() <= MAX_QUANTILES;
+            key_count == 0 && selection.as_ref().is_some_and(Selection::suits_giants);
         let spec = GroupSpec {
             types: input.to_vec(),
             keys: (0..key_count).collect(),
@@ -63,44 +94,65 @@ impl OrderedAggregate {
         Self {
             sorter: GroupSorter::new(space, spec, expected_rows),
             aggregates: aggregates.into(),
-            selectable,
+            selection,
             results,
             key_count,
         }
     }
 
     pub fn finish(self, context: &Context) -> Result<Pipeline> {
-        let Self { sorter, aggregates, selectable, results, key_count } = self;
+        let Self { sorter, aggregates, selection, results, key_count } = self;
         let (mut grouped, space) = (sorter.finish(context)?, Arc::clone(context));
-        let pieces = std::mem::take(&mut grouped.pieces);
-        if pieces.is_empty() && key_count == 0 {
+        if grouped.pieces.is_empty() && key_count == 0 {
             let nulls = results
                 .iter()
                 .map(|&result| Array::nulls(&space.pool, result, 1))
                 .collect::<Result<Vec<_>>>()?;
             return Ok(Pipeline::from_batches(vec![Batch::from_arrays(nulls, 1)]));
         }
-        Ok(Pipeline::from_items(pieces, Needs::ELASTIC, move |grant_bytes| {
+        let mut tasks = Vec::new();
+        for giant in grouped.take_giants(context) {
+            let Some(selection) = selection.as_ref().filter(|own| own.suits_giants()) else {
+                tasks.push(Task::Sorted(
+                    Current::new(context, &aggregates, grouped.sort(context, giant)?)?.into(),
+                ));
+                continue;
+            };
+            match selection.of_giant(context, &giant)? {
+                Some((results, rest)) => {
+                    tasks.push(Task::Done(results));
+                    grouped.pieces.extend(rest);
+                }
+                None => tasks.push(Task::Piece(giant)),
+            }
+        }
+        tasks.extend(grouped.pieces.drain(..).map(Task::Piece));
+        Ok(Pipeline::from_items(tasks, Needs::ELASTIC, move |grant_bytes| {
             Ok(Finisher {
-                space: space.clone(),
+                context: Context::nested(&space, grant_bytes),
                 aggregates: aggregates.clone(),
-                selectable: selectable.clone(),
-                key_count,
-                max_bytes: space.hold(grant_bytes),
+                selection: selection.clone(),
                 reader: grouped.reader(grant_bytes),
+                done: None,
                 current: None,
             })
         }))
     }
 }
 
+/// All threads have worked on a giant before its turn comes.
+enum Task {
+    Piece(Piece),
+    Sorted(Box<Current>),
+    Done(Batch),
+}
+
 struct Finisher {
-    space: Arc<Workspace>,
+    context: Context,
     aggregates: Arc<[Aggregate]>,
-    selectable: Option<Vec<(Fraction, bool)>>,
-    key_count: usize,
-    max_bytes: usize,
+    selection: Option<Selection>,
     reader: GroupReader,
+    done: Option<Batch>,
     current: Option<Current>,
 }
 
@@ -117,14 +169,14 @@ struct Current {
 impl Finisher {
     /// The results of the next piece, if they can be had without sorting it.
     fn select(&mut self) -> Result<Option<Batch>> {
-        let (Some(wanted), column) = (&self.selectable, self.aggregates[0].args[0]) else {
+        let Some(selection @ Selection { column, wanted, .. }) = &self.selection else {
             return Ok(None);
         };
-        let pool = &self.space.pool;
+        let pool = &self.context.pool;
         match self.reader.next_unsorted(16 * wanted.len())? {
             None => Ok(None),
             Some(Unsorted::Loaded { rows, groups, keys }) => {
-                let values = rows.column(column).flatten(pool)?;
+                let values = rows.column(*column).flatten(pool)?;
                 let results = crate::select::quantiles(pool, &values, groups, keys.rows(), wanted)?;
                 Ok(Some(
                     results
@@ -133,28 +185,22 @@ impl Finisher {
                 ))
             }
             Some(Unsorted::Oversized(piece)) => {
-                if wanted.len() <= MAX_QUANTILES
-                    && let Some(giant) =
-                        Giant::find(&self.space, &piece.inputs[0], self.key_count, column)?
-                {
-                    let results = giant.quantiles(wanted, self.max_bytes)?;
-                    Piece::zip(vec![vec![giant.others]])
-                        .into_iter()
-                        .for_each(|rest| self.reader.start(rest));
-                    return Ok(Some(results));
-                }
-                self.reader.start(piece);
-                Ok(None)
+                let (results, rest) = selection.of_giant(&self.context, &piece)?.unzip();
+                rest.unwrap_or_else(|| vec![piece])
+                    .into_iter()
+                    .for_each(|piece| self.reader.start(piece));
+                Ok(results)
             }
         }
     }
+}
 
-    fn open(&self, groups: Groups) -> Result<Current> {
-        let (space, values) = (&self.space, groups.sequence(self.aggregates[0].args[0])?);
-        let keys = groups.key_sequences()?;
+impl Current {
+    fn new(space: &Workspace, aggregates: &[Aggregate], groups: Groups) -> Result<Self> {
+        let (keys, values) = (groups.key_sequences()?, groups.sequence(aggregates[0].args[0])?);
         let group_bytes = keys.iter().map(|key| key.longest() + 16).sum::<usize>()
-            + self.aggregates.len() * (values.longest() + 16);
-        Ok(Current {
+            + aggregates.len() * (values.longest() + 16);
+        Ok(Self {
             groups: 0..groups.starts.len() - 1,
             starts: groups.starts.cursor(),
             keys: keys.iter().map(Sequence::reader).collect(),
@@ -165,9 +211,7 @@ impl Finisher {
                 as u64,
         })
     }
-}
 
-impl Current {
     fn next_batch(&mut self, space: &Workspace, aggregates: &[Aggregate]) -> Result<Option<Batch>> {
         let pool = &space.pool;
         // Each group's first position, end, and number of values. Joined text grows with the rows.
@@ -247,16 +291,23 @@ impl Current {
     }
 }
 
-impl Morsels<Piece> for Finisher {
-    fn start(&mut self, piece: Piece) -> Result<()> {
-        self.reader.start(piece);
+impl Morsels<Task> for Finisher {
+    fn start(&mut self, task: Task) -> Result<()> {
+        match task {
+            Task::Piece(piece) => self.reader.start(piece),
+            Task::Sorted(groups) => self.current = Some(*groups),
+            Task::Done(results) => self.done = Some(results),
+        }
         Ok(())
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if self.done.is_some() {
+            return Ok(self.done.take());
+        }
         loop {
             if let Some(current) = &mut self.current
-                && let Some(batch) = current.next_batch(&self.space, &self.aggregates)?
+                && let Some(batch) = current.next_batch(&self.context, &self.aggregates)?
             {
                 return Ok(Some(batch));
             }
@@ -265,7 +316,7 @@ impl Morsels<Piece> for Finisher {
                 return Ok(Some(batch));
             }
             let Some(groups) = self.reader.next_groups(8)? else { return Ok(None) };
-            self.current = Some(self.open(groups)?);
+            self.current = Some(Current::new(&self.context, &self.aggregates, groups)?);
         }
     }
 }

@@ -126,10 +126,12 @@ impl Reducer for Count {
         *count += 1;
     }
 
+    #[inline]
     fn merge(self, count: &mut i64, other: &i64) {
         *count += other;
     }
 
+    #[inline]
     fn finish(self, count: &i64) -> Result<Option<i64>> {
         Ok(Some(*count))
     }
@@ -149,10 +151,12 @@ impl<T: Native + Into<i128>> Reducer for NarrowSum<T> {
         *state = state.wrapping_add(value.into() << 1) | 1;
     }
 
+    #[inline]
     fn merge(self, state: &mut i128, other: &i128) {
         *state = (*state + (other & !1)) | other & 1;
     }
 
+    #[inline]
     fn finish(self, state: &i128) -> Result<Option<i128>> {
         Ok((state & 1 == 1).then_some(state >> 1))
     }
@@ -206,6 +210,7 @@ impl<T: Native + Into<i128>, O: Pod + Send, F: Fn(i128, u64) -> Option<O> + Copy
         *total = Total { sum, wraps, count: total.count + other.count };
     }
 
+    #[inline]
     fn finish(self, total: &Total) -> Result<Option<O>> {
         let result = || {
             (self.finish)(total.sum, total.count).filter(|_| total.wraps == 0).ok_or_else(too_large)
@@ -236,10 +241,12 @@ impl Reducer for FloatSum {
         *sum += value + 0.0;
     }
 
+    #[inline]
     fn merge(self, sum: &mut f64, other: &f64) {
         *sum += other;
     }
 
+    #[inline]
     fn finish(self, sum: &f64) -> Result<Option<f64>> {
         Ok((sum.to_bits() != self.empty().to_bits()).then_some(*sum))
     }
@@ -374,6 +381,7 @@ impl<T: Slot, const MAX: bool> Reducer for Extreme<T, MAX> {
         }
     }
 
+    #[inline]
     fn finish(self, state: &T::Words) -> Result<Option<T>> {
         let (best, seen) = read_slot::<T>(state);
         Ok(seen.then_some(best))

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use cupful_column::hash::{hash_rows, mix};
+use cupful_column::simd::vectorized;
 use cupful_column::{Array, Batch, Buffer, Builder, DataType, Pool, Result, Vector};
 
 use crate::accumulator::Accumulator;
@@ -100,15 +101,21 @@ impl Sketches {
 /// bits that no register fills, so its term for those is left out.
 fn estimate(registers: &[u8]) -> f64 {
     let size = registers.len() as f64;
-    let mut empty = registers.iter().filter(|&&rank| rank == 0).count() as f64 / size;
+    let zeros: u32 = registers.iter().map(|&rank| u32::from(rank == 0)).sum();
+    let mut empty = f64::from(zeros) / size;
     let (mut sigma, mut weight) = (empty, 1.0);
     while empty > 0.0 && empty < 1.0 {
         empty *= empty;
         (sigma, weight) = (sigma + empty * weight, 2.0 * weight);
     }
-    let ranked =
-        registers.iter().filter(|&&rank| rank > 0).map(|&rank| 1.0 / (1u64 << rank) as f64);
-    size * size / (2.0 * std::f64::consts::LN_2 * (size * sigma + ranked.sum::<f64>()))
+    // In fixed point the sum is exact, and can be vectorised.
+    const ONE: u64 = 1 << (63 - INDEX_BITS);
+    let all: u64 = vectorized(
+        #[inline(always)]
+        || registers.iter().map(|&rank| ONE >> (rank % 64)).sum(),
+    );
+    let ranked = (all - u64::from(zeros) * ONE) as f64 / ONE as f64;
+    size * size / (2.0 * std::f64::consts::LN_2 * (size * sigma + ranked))
 }
 
 impl Accumulator for Sketches {

@@ -52,10 +52,12 @@ impl Reducer for Variance {
         state.merge(&Moments::of(value));
     }
 
+    #[inline]
     fn merge(self, state: &mut Moments, other: &Moments) {
         state.merge(other);
     }
 
+    #[inline]
     fn finish(self, state: &Moments) -> Result<Option<f64>> {
         let freedom = state.count - f64::from(u8::from(self.sample));
         let variance = (freedom > 0.0).then(|| state.squares / freedom);
@@ -91,6 +93,7 @@ impl Reducer for Pairs {
         state.products += other.products + y_distance * weight * x_distance;
     }
 
+    #[inline]
     fn finish(self, &PairMoments { y, x, products }: &PairMoments) -> Result<Option<f64>> {
         let correlation = products / (x.squares.sqrt() * y.squares.sqrt());
         let result = match self.0 {
@@ -134,10 +137,23 @@ impl Reducer for Shape {
     type State = HigherMoments;
     type Output = f64;
 
+    /// The same as a merge with one value, less the terms that are then zero.
+    #[inline(always)]
     fn update(self, state: &mut HigherMoments, value: f64) {
-        self.merge(state, &HigherMoments { lower: Moments::of(value), cubes: 0.0, fourths: 0.0 });
+        let HigherMoments { lower: Moments { count, mean, squares }, cubes, fourths } = *state;
+        let shift = (value - mean) / (count + 1.0);
+        let added = (value - mean) * shift * count;
+        *state = HigherMoments {
+            lower: Moments { count: count + 1.0, mean: mean + shift, squares: squares + added },
+            cubes: cubes + shift * (added * (count - 1.0) - 3.0 * squares),
+            fourths: fourths
+                + shift
+                    * (shift * (added * (count * count - count + 1.0) + 6.0 * squares)
+                        - 4.0 * cubes),
+        };
     }
 
+    #[inline]
     fn merge(self, state: &mut HigherMoments, other: &HigherMoments) {
         let parts = [*state, *other];
         state.lower.merge(&other.lower);

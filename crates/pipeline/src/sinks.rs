@@ -1,4 +1,4 @@
-//! Sinks that only store rows.
+//! General sinks: those that only store rows, and one that folds them.
 
 use std::sync::Arc;
 
@@ -106,6 +106,48 @@ impl Writer for SpoolWriter<'_> {
     fn finish(self: Box<Self>) -> Result<()> {
         let own = self.scatter.finish()?;
         self.spool.partitions.lock().iter_mut().zip(own).for_each(|(all, own)| all.absorb(own));
+        Ok(())
+    }
+}
+
+impl Pipeline {
+    /// Gives each thread a state, of up to `state_bytes`, to add its batches to. Returns them all.
+    pub fn fold<S: Send>(
+        self,
+        context: &Context,
+        state_bytes: usize,
+        start: impl Fn() -> S + Sync,
+        add: impl Fn(&mut S, Batch) -> Result<()> + Sync,
+    ) -> Result<Vec<S>> {
+        let fold = Fold { state_bytes, start: &start, add: &add, states: Mutex::default() };
+        self.run(context, &fold).map(|()| fold.states.into_inner())
+    }
+}
+
+struct Fold<'a, S> {
+    state_bytes: usize,
+    start: &'a (dyn Fn() -> S + Sync),
+    add: &'a (dyn Fn(&mut S, Batch) -> Result<()> + Sync),
+    states: Mutex<Vec<S>>,
+}
+
+impl<S: Send> Sink for Fold<'_, S> {
+    fn needs(&self) -> Needs {
+        Needs::fixed(self.state_bytes)
+    }
+
+    fn writer(&self, _: usize) -> Result<Box<dyn Writer + '_>> {
+        Ok(Box::new((self, (self.start)())))
+    }
+}
+
+impl<S> Writer for (&Fold<'_, S>, S) {
+    fn push(&mut self, _: u64, batch: Batch) -> Result<()> {
+        (self.0.add)(&mut self.1, batch)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.0.states.lock().push(self.1);
         Ok(())
     }
 }

@@ -106,8 +106,8 @@ pub struct Grouped {
 }
 
 impl Grouped {
-    /// Takes out the pieces that a few groups make far too large for one thread, and sorts each with all threads.
-    pub fn take_giants(&mut self, context: &Context) -> Result<Vec<Groups>> {
+    /// Takes out the pieces that a few groups make far too large for one thread.
+    pub fn take_giants(&mut self, context: &Context) -> Vec<Piece> {
         /// The pieces after so many are small enough to keep every thread busy.
         const MAX_GIANTS: usize = 32;
         let limit = piece_bytes(context, context.working_bytes() / context.threads() / 2);
@@ -115,8 +115,12 @@ impl Grouped {
             bytes if self.spec.keys.is_empty() => bytes > limit,
             bytes => bytes > 4 * limit && piece.rows() > 3 * self.usual_rows,
         };
-        let giants = self.pieces.extract_if(.., is_giant).take(MAX_GIANTS);
-        giants.map(|piece| self.spec.sort_on_disk(context, piece)).collect()
+        self.pieces.extract_if(.., is_giant).take(MAX_GIANTS).collect()
+    }
+
+    /// Sorts a giant with all threads.
+    pub fn sort(&self, context: &Context, giant: Piece) -> Result<Groups> {
+        self.spec.sort_on_disk(context, giant)
     }
 
     /// One thread's reader of pieces.

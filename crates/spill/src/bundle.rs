@@ -1,7 +1,7 @@
 //! The pages of a few neighbouring chains, which go to disk together.
 //!
-//! The kernel's cost is mostly per write, so pages are written in slabs, and can be small. A slab
-//! starts with a list of its pages, and the next one follows it, so no index grows with the input.
+//! The kernel's cost is mostly per call, so pages are written in slabs, and can be small. Their list
+//! grows with the input, so it is on disk too, where one read finds the pages of many slabs.
 //! Nothing allocates from the pool while a bundle is locked, because allocating may evict.
 
 use std::collections::VecDeque;
@@ -16,6 +16,7 @@ use crate::{Region, Workspace};
 /// Unless they are evicted, pages wait in memory until they make a write of this size.
 const LEAST_SLAB_BYTES: usize = 256 * KIB;
 const MAX_SLAB_PAGES: usize = 64;
+const ENTRIES_PER_READ: usize = 128;
 
 /// What is known of a page before it is loaded.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,21 +28,33 @@ pub(crate) struct Label {
     pub rows: u64,
 }
 
-/// A page in a slab's list. The list's first entry has the number of pages as its `bytes`.
+/// Where a page is on disk, and whose it is.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
-    label: Label,
-    chain: u64,
-    bytes: u64,
-}
-
-/// Where a page is on disk.
-#[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub label: Label,
     pub offset: u64,
     pub bytes: usize,
+    chain: usize,
+}
+
+/// What a bundle has on disk.
+pub(crate) struct Written {
+    pub pages: Region,
+    places: Region,
+}
+
+impl Written {
+    /// Looks through some of the list, from entry `first`, for one chain's pages. Returns the entry to go on from.
+    pub fn find(&self, first: u64, chain: usize, found: &mut VecDeque<Place>) -> Result<u64> {
+        const ENTRY_BYTES: u64 = size_of::<Place>() as u64;
+        let mut list = [Place::zeroed(); ENTRIES_PER_READ];
+        let list =
+            &mut list[..ENTRIES_PER_READ.min((self.places.len() / ENTRY_BYTES - first) as usize)];
+        self.places.read_at(first * ENTRY_BYTES, bytemuck::cast_slice_mut(list))?;
+        found.extend(list.iter().filter(|place| place.chain == chain));
+        Ok(first + list.len() as u64)
+    }
 }
 
 /// One chain's pages. The older ones are on disk, the newer ones in memory.
@@ -52,7 +65,7 @@ pub(crate) struct Pages {
 }
 
 pub(crate) struct Bundle {
-    pub region: Arc<RwLock<Region>>,
+    pub written: Arc<RwLock<Written>>,
     pub chains: Vec<Pages>,
     resident_bytes: usize,
     /// Whether the disk knows that it has pages to evict.
@@ -62,7 +75,10 @@ pub(crate) struct Bundle {
 impl Bundle {
     pub fn new(space: &Workspace, chains: usize) -> Self {
         Self {
-            region: Arc::new(RwLock::new(Region::new(space))),
+            written: Arc::new(RwLock::new(Written {
+                pages: Region::new(space),
+                places: Region::new(space),
+            })),
             chains: (0..chains).map(|_| Pages::default()).collect(),
             resident_bytes: 0,
             is_enlisted: false,
@@ -93,47 +109,27 @@ impl Bundle {
     }
 
     fn write_slab(&mut self) -> Result<bool> {
-        let (mut list, mut parts) = (vec![Entry::zeroed()], vec![&[][..]]);
+        let mut written = self.written.write();
+        let (mut list, mut parts, mut offset) = (Vec::new(), Vec::new(), written.pages.len());
         let resident = self.chains.iter().zip(0..).flat_map(|(pages, chain)| {
             pages.resident.iter().map(move |(label, page)| (*label, chain, page))
         });
         for (label, chain, page) in resident.take(MAX_SLAB_PAGES) {
-            list.push(Entry { label, chain, bytes: page.len() as u64 });
-            parts.push(page);
+            list.push(Place { label, offset, bytes: page.len(), chain });
+            parts.push(&page[..]);
+            offset += page.len() as u64;
         }
-        if list.len() == 1 {
+        if list.is_empty() {
             return Ok(false);
         }
-        list[0].bytes = list.len() as u64 - 1;
-        parts[0] = bytemuck::cast_slice(&list);
-        self.region.write().append_all(&parts)?;
-        for entry in &list[1..] {
-            let pages = &mut self.chains[entry.chain as usize];
+        written.pages.append_all(&parts)?;
+        written.places.append(bytemuck::cast_slice(&list))?;
+        for place in list {
+            let pages = &mut self.chains[place.chain];
             pages.resident.pop_front();
             pages.on_disk += 1;
-            self.resident_bytes -= entry.bytes as usize;
+            self.resident_bytes -= place.bytes;
         }
         Ok(true)
     }
-}
-
-/// Adds one chain's pages in the slab at `offset` to `places`. Returns where the next slab starts.
-pub(crate) fn read_slab(
-    region: &Region,
-    offset: u64,
-    chain: usize,
-    places: &mut VecDeque<Place>,
-) -> Result<u64> {
-    let mut list = [Entry::zeroed(); MAX_SLAB_PAGES + 1];
-    let readable = size_of_val(&list).min((region.len() - offset) as usize);
-    region.read_at(offset, &mut bytemuck::cast_slice_mut(&mut list)[..readable])?;
-    let list = &list[..=list[0].bytes as usize];
-    let mut offset = offset + size_of_val(list) as u64;
-    for &Entry { label, chain: owner, bytes } in &list[1..] {
-        if owner == chain as u64 {
-            places.push_back(Place { label, offset, bytes: bytes as usize });
-        }
-        offset += bytes;
-    }
-    Ok(offset)
 }

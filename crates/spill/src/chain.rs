@@ -7,15 +7,15 @@ use cupful_column::{Buffer, Bytes, KIB, Result};
 use cupful_memory::Reclaim;
 use parking_lot::{Mutex, RwLock};
 
-use crate::bundle::{Bundle, Label, Place, read_slab};
+use crate::Workspace;
+use crate::bundle::{Bundle, Label, Place, Written};
 use crate::squeeze::decompress;
-use crate::{Region, Workspace};
 
 /// A resident page takes at least this much of the pool, which covers its bookkeeping.
 const MIN_RESIDENT_BYTES: usize = KIB;
 /// Disk space is given back a bundle at a time, so a writer's chains are spread over so many.
 const BUNDLES: usize = 8;
-/// With more, a reader would look through many slabs that have none of its pages.
+/// With more, a reader would look through a long list for each of its pages.
 const MAX_BUNDLE_CHAINS: usize = 32;
 
 #[derive(Clone)]
@@ -108,9 +108,9 @@ impl Chain {
     pub(crate) fn cursor(&self) -> ChainCursor {
         ChainCursor {
             chain: self.clone(),
-            region: self.0.bundle.lock().region.clone(),
+            written: self.0.bundle.lock().written.clone(),
             index: 0,
-            next_slab: 0,
+            next_entry: 0,
             places: VecDeque::new(),
             first_place: 0,
             is_spent: false,
@@ -120,11 +120,11 @@ impl Chain {
 
 pub(crate) struct ChainCursor {
     chain: Chain,
-    region: Arc<RwLock<Region>>,
+    written: Arc<RwLock<Written>>,
     /// The number of the next page.
     index: u64,
-    next_slab: u64,
-    /// The pages in the last slab that was looked at, and the number of the first of them.
+    next_entry: u64,
+    /// The pages last found in the bundle's list, and the number of the first of them.
     places: VecDeque<Place>,
     first_place: u64,
     is_spent: bool,
@@ -146,7 +146,7 @@ impl Stored {
 
 /// Pages that one reader has claimed, and can load while others claim theirs.
 pub(crate) struct Claim {
-    region: Arc<RwLock<Region>>,
+    written: Arc<RwLock<Written>>,
     pages: Vec<(Label, Stored)>,
 }
 
@@ -196,7 +196,7 @@ impl Claim {
             let room = all.extend_scratch(bytes(run))?;
             match &run[0].1 {
                 Stored::Resident(page) => room.copy_from_slice(page),
-                Stored::OnDisk(first) => self.region.read().read_at(first.offset, room)?,
+                Stored::OnDisk(first) => self.written.read().pages.read_at(first.offset, room)?,
             }
         }
         Ok(all.freeze())
@@ -222,8 +222,7 @@ impl ChainCursor {
                 return Ok(page.map(|(label, page)| (*label, Stored::Resident(page.clone()))));
             }
             drop(bundle);
-            self.next_slab =
-                read_slab(&self.region.read(), self.next_slab, *own, &mut self.places)?;
+            self.next_entry = self.written.read().find(self.next_entry, *own, &mut self.places)?;
         }
     }
 
@@ -255,6 +254,6 @@ impl ChainCursor {
             pages.push(page);
             self.index += 1;
         }
-        Ok(Some(Claim { region: self.region.clone(), pages }))
+        Ok(Some(Claim { written: self.written.clone(), pages }))
     }
 }

@@ -50,10 +50,11 @@ pub fn window(
     input.run(context, &sorter)?;
     let (mut grouped, space) = (sorter.finish(context)?, Arc::clone(context));
     let spec = Arc::new(Spec { types: types.to_vec(), order, windows });
-    let giants = grouped.take_giants(context)?;
+    let giants = grouped.take_giants(context);
     let pieces = std::mem::take(&mut grouped.pieces);
     let max_readers = if giants.is_empty() { pieces.len() } else { usize::MAX };
-    let stretches = giants.into_iter().map(|giant| stretches(context, &spec, &giant));
+    let stretches =
+        giants.into_iter().map(|giant| stretches(context, &spec, &grouped.sort(context, giant)?));
     let stretches = stretches.collect::<Result<Vec<_>>>()?.into_iter().flatten();
     let mut tasks = stretches.chain(pieces.into_iter().map(|piece| Ok(Task::Piece(piece))));
     Ok(Pipeline::from_feed(

@@ -206,16 +206,12 @@ fn round(
     }
     args.count(2, 2)?;
     args.coerce(1, DataType::Int32)?;
-    let to_places = move |x: f64, places: i32| {
-        let unit = 10f64.powi(places.saturating_abs());
-        let rounded = if places >= 0 { float(x * unit) / unit } else { float(x / unit) * unit };
-        if rounded.is_finite() {
-            rounded
-        } else if places >= 0 || !x.is_finite() {
-            x
-        } else {
-            0.0
-        }
+    let finite_or =
+        |rounded: f64, otherwise: f64| if rounded.is_finite() { rounded } else { otherwise };
+    let to_fraction = move |x: f64, parts: f64| finite_or(float(x * parts) / parts, x);
+    let to_places = move |x: f64, places: i32| match 10f64.powi(places.saturating_abs()) {
+        parts if places >= 0 => to_fraction(x, parts),
+        unit => finite_or(float(x / unit) * unit, if x.is_finite() { 0.0 } else { x }),
     };
     let input = args.type_of(0);
     match input {
@@ -227,14 +223,11 @@ fn round(
         _ if input.is_integer() || input.is_decimal() => {}
         _ => {
             args.coerce(0, DOUBLE)?;
-            let finite_or = |rounded: f64, x: f64| if rounded.is_finite() { rounded } else { x };
             return match args.get(1).folded().as_literal().and_then(Value::stored) {
                 Some(0) => kernel(DOUBLE, move |call| call.zip(|x: f64, _: i32| float(x))),
                 Some(places @ 1..) => {
-                    let unit = 10f64.powi(places as i32);
-                    kernel(DOUBLE, move |call| {
-                        call.zip(|x: f64, _: i32| finite_or(float(x * unit) / unit, x))
-                    })
+                    let parts = 10f64.powi(places as i32);
+                    kernel(DOUBLE, move |call| call.zip(|x: f64, _: i32| to_fraction(x, parts)))
                 }
                 _ => kernel(DOUBLE, move |call| call.zip(to_places)),
             };
