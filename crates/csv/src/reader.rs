@@ -26,7 +26,7 @@ pub fn scan(
     if let Some(doubt) = request
         .hints
         .iter()
-        .filter(|hint| is_date(&hint.least) || is_date(&hint.most))
+        .filter(|hint| hint.image.is_none() && hint.ranges.iter().flatten().any(is_date))
         .find_map(|hint| table.doubt(hint.field))
     {
         return Err(Error::query("a column of text is compared with a date").with_help(doubt));

@@ -108,7 +108,7 @@ impl SessionBuilder {
         let admission = Admission::new(pool.limit_bytes() / 5 * 4, LEAST_SHARE_BYTES);
         let Self { spill, tuning, database, cluster, base, .. } = self;
         let space = Workspace::new(pool.clone(), tuning.clone(), spill.clone(), Monitor::default());
-        let temporary = Database::temporary(space.clone());
+        let (temporary, workers) = (Database::temporary(space.clone()), Workers::new(threads));
         let tables = Tables::new(
             temporary,
             database
@@ -117,7 +117,7 @@ impl SessionBuilder {
         );
         Ok(Session(
             Arc::new(Shared {
-                files: Files::new(&space, base),
+                files: Files::new(&space, workers.clone(), base),
                 cluster: cluster.map(Cluster::checked).transpose()?,
                 task_threads: self.threads.unwrap_or(1),
                 tables,
@@ -125,7 +125,7 @@ impl SessionBuilder {
                 view_leases: Mutex::default(),
                 pool,
                 admission,
-                workers: Workers::new(threads),
+                workers,
                 spill,
                 tuning,
             }),

@@ -22,8 +22,15 @@ pub fn pipeline(
     plan: &Plan,
     wanted: &[Column],
 ) -> Result<Pipeline> {
-    Interpreter { context, storage, shared: HashMap::new(), sieves: Vec::new(), advice: None }
-        .compute(plan, &wanted.iter().map(|column| column.expr()).collect::<Vec<_>>())
+    Interpreter {
+        context,
+        storage,
+        shared: HashMap::new(),
+        sieves: Vec::new(),
+        bounds: Vec::new(),
+        advice: None,
+    }
+    .compute(plan, &wanted.iter().map(|column| column.expr()).collect::<Vec<_>>())
 }
 
 /// The number by which a profile knows a node of the plan that was run.
@@ -38,6 +45,8 @@ pub(crate) struct Interpreter<'a> {
     pub shared: HashMap<usize, (Vec<Partition>, Vec<ColumnId>)>,
     /// From the joins above, each with the scanned columns that it applies to.
     pub sieves: Vec<(Arc<cupful_join::Sieve>, Vec<ColumnId>)>,
+    /// Likewise: conditions on one scanned column, which rows that will find a match all meet.
+    pub bounds: Vec<Expr>,
     pub advice: Option<Advice>,
 }
 

@@ -14,7 +14,7 @@ use cupful_spill::Partition;
 
 use crate::inputs::Inputs;
 use crate::interpreter::{Interpreter, columns_of, positions};
-use crate::sieves::origins;
+use crate::sieves::{bounds, origins};
 
 /// Sieves cannot spill, so no more than this wait for their scans at once.
 const MAX_SIEVES: usize = 5;
@@ -137,19 +137,32 @@ impl Interpreter<'_> {
         let first = if size(0) * handicap < size(1) { Side::Left } else { Side::Right };
         let (context, pipeline) =
             (self.context, self.compute(first.of(plans), &first.of(&inputs).0)?);
-        let (second, keys) = (first.other(), spec.keys.clone());
+        let (second, keys, inequalities) =
+            (first.other(), spec.keys.clone(), spec.inequalities.clone());
         cupful_join::join(context, spec, first, pipeline, |firsts| {
-            let known = self.sieves.len();
+            let (known, known_bounds) = (self.sieves.len(), self.bounds.len());
             if let Some(firsts) = firsts {
                 let rows = firsts.iter().map(Partition::rows).sum::<u64>() as f64;
-                let traced = keys.iter().filter(|key| !key.nulls_match).filter_map(|key| {
-                    let mut targets = origins(
-                        second.of(plans),
-                        second.of(&inputs).0[*second.of(&key.columns)].as_column()?,
-                    );
+                let targets_of = |columns: &[usize; 2]| {
+                    let column = second.of(&inputs).0[*second.of(columns)].as_column();
+                    let mut targets =
+                        column.map_or(Vec::new(), |column| origins(second.of(plans), column));
                     targets.retain(|&(_, scanned)| {
                         scanned > 2.0 * rows && !context.tuning.skips_optimizer
                     });
+                    targets
+                };
+                for inequality in &inequalities {
+                    self.bounds.extend(bounds(
+                        context,
+                        firsts,
+                        first,
+                        inequality,
+                        &targets_of(&inequality.columns),
+                    )?);
+                }
+                let traced = keys.iter().filter(|key| !key.nulls_match).filter_map(|key| {
+                    let targets = targets_of(&key.columns);
                     (!targets.is_empty()).then_some((*first.of(&key.columns), targets))
                 });
                 let (columns, targets): (Vec<_>, Vec<_>) =
@@ -163,8 +176,10 @@ impl Interpreter<'_> {
                     ));
                 }
             }
-            self.compute(second.of(plans), &second.of(&inputs).0)
-                .inspect(|_| self.sieves.truncate(known))
+            self.compute(second.of(plans), &second.of(&inputs).0).inspect(|_| {
+                self.sieves.truncate(known);
+                self.bounds.truncate(known_bounds);
+            })
         })
     }
 }

@@ -5,6 +5,7 @@
 mod cutoff;
 mod exchange;
 mod grouping;
+mod hints;
 mod inputs;
 mod interpreter;
 mod joins;

@@ -8,6 +8,9 @@ use cupful_spill::Partition;
 
 use crate::interpreter::{Interpreter, ids_of, positions, types_of};
 
+/// Each stored round has some memory that cannot spill, so the latest are merged once there are so many.
+const MAX_PARTS: usize = 32;
+
 impl Interpreter<'_> {
     pub fn recursive(
         &mut self,
@@ -33,16 +36,18 @@ impl Interpreter<'_> {
             }
             self.shared.insert(last, (vec![round.clone()], layout.clone()));
             rounds.push(round);
-            // Parts are merged like the digits of a binary counter, so a million rounds keep twenty.
-            while let [.., earlier, later] = &rounds[..]
-                && earlier.rows() <= 2 * later.rows()
-            {
-                let pair = rounds.split_off(rounds.len() - 2);
-                rounds.push(Spool::collect(
-                    context,
-                    Pipeline::from_partitions(context, pair),
-                    &types,
-                )?);
+            // A part is copied only along with half as many rows again, so no row is copied often.
+            if rounds.len() >= MAX_PARTS {
+                let mut later = 0;
+                let joins = |part: &&Partition| {
+                    let is_small = later == 0 || part.rows() <= 2 * later;
+                    later += part.rows();
+                    is_small
+                };
+                let count = rounds.iter().rev().take_while(joins).count();
+                let last =
+                    Pipeline::from_partitions(context, rounds.split_off(rounds.len() - count));
+                rounds.push(Spool::collect(context, last, &types)?);
             }
             self.shared.insert(all, (rounds.clone(), layout.clone()));
         }

@@ -1,13 +1,14 @@
 //! Scan nodes: tells a source which fields and rows are wanted.
 
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::{Array, Batch, Buffer, DataType, Pool, Result};
 use cupful_expr::{Evaluator, Expr};
-use cupful_pipeline::{Picker, Pipeline, Predicate, RangeHint, Reader, ScanRequest};
+use cupful_pipeline::{Picker, Pipeline, Predicate, Reader, ScanRequest};
 use cupful_plan::{Column, Source};
 
+use crate::hints::hint;
 use crate::interpreter::{Interpreter, columns_of, entry, ids_of};
 use crate::sieves::Sifter;
 
@@ -28,7 +29,17 @@ impl Interpreter<'_> {
         let condition = (!filters.is_empty())
             .then(|| Expr::and(filters.to_vec())?.positioned(&ids_of(&tested)))
             .transpose()?;
-        let (mut sifters, mut ranges) = (Vec::new(), Vec::new());
+        let bounds = self
+            .bounds
+            .iter()
+            .filter(|bound| columns.iter().any(|(column, _)| bound.columns().contains(&column.id)));
+        let hint_of = |filter: &Expr| {
+            let [column] = columns_of([filter])[..] else { return None };
+            let field = field(&column).ok()?;
+            hint(context, filter, field, source.is_partition_field(field))
+        };
+        let (mut sifters, mut hints) =
+            (Vec::new(), Vec::from_iter(filters.iter().chain(bounds).filter_map(hint_of)));
         for (sieve, targets) in &self.sieves {
             for &(column, field) in
                 columns.iter().filter(|(column, _)| targets.contains(&column.id))
@@ -37,7 +48,7 @@ impl Interpreter<'_> {
                     tested.iter().position(|known| *known == column).unwrap_or(tested.len());
                 tested.extend((position == tested.len()).then_some(column));
                 sifters.push(Sifter::new(sieve.clone(), position));
-                ranges.extend(sieve.hint(field));
+                hints.extend(sieve.hint(field));
             }
         }
         let is_filtered = condition.is_some() || !sifters.is_empty();
@@ -65,15 +76,7 @@ impl Interpreter<'_> {
             filter_fields: tested.iter().map(field).collect::<Result<_>>()?,
             filter: is_filtered.then(|| Arc::new(open) as _),
             only_extremes: only_extremes && !is_filtered,
-            hints: filters
-                .iter()
-                .filter_map(|filter| {
-                    hint(filter, &|expr| {
-                        field(&Column { id: expr.as_column()?, data_type: expr.data_type }).ok()
-                    })
-                })
-                .chain(ranges)
-                .collect(),
+            hints,
         };
         Ok(match *source {
             Source::Csv(ref table) => cupful_csv::scan(context, storage, table.clone(), request)?,
@@ -99,23 +102,6 @@ impl Interpreter<'_> {
             }),
         })
     }
-}
-
-/// The range that a comparison of a column with a constant allows.
-fn hint(filter: &Expr, field_of: &dyn Fn(&Expr) -> Option<usize>) -> Option<RangeHint> {
-    let (name, [first, second]) = filter.as_call()? else { return None };
-    let is_flipped = first.as_literal().is_some();
-    let (column, value) = if is_flipped { (second, first) } else { (first, second) };
-    let (field, value) =
-        (field_of(column)?, value.as_literal().filter(|value| !value.is_null())?.clone());
-    let bound = if name.ends_with('=') { Bound::Included(value) } else { Bound::Excluded(value) };
-    let (least, most) = match (name, is_flipped) {
-        ("=", _) => (bound.clone(), bound),
-        ("<" | "<=", false) | (">" | ">=", true) => (Bound::Unbounded, bound),
-        (">" | ">=", false) | ("<" | "<=", true) => (bound, Bound::Unbounded),
-        _ => return None,
-    };
-    Some(RangeHint { field, least, most })
 }
 
 #[derive(Clone)]

@@ -1,11 +1,14 @@
-//! Carries a join's sieves down to the scans that its other side's keys come from.
+//! Carries a join's sieves and bounds down to the scans that its other side's keys come from.
 
 use std::sync::Arc;
 
+use cupful_aggregate::{Aggregate, Function, aggregate};
 use cupful_column::{Batch, Buffer, Pool, Result};
 use cupful_expr::{ColumnId, Expr};
-use cupful_join::{JoinKind, Sieve};
+use cupful_join::{Inequality, JoinKind, Side, Sieve};
+use cupful_pipeline::{Context, Pipeline, Spool};
 use cupful_plan::{Node, Plan};
+use cupful_spill::Partition;
 
 /// A sieve that lets through more than this share of a batch is rested.
 const MAX_PASSING_PERCENT: usize = 70;
@@ -52,6 +55,36 @@ pub(crate) fn origins(plan: &Plan, column: ColumnId) -> Vec<(ColumnId, f64)> {
         }
         _ => Vec::new(),
     }
+}
+
+/// What an inequality with any of the stored `rows`, which are of `side`, asks of each of the other side's `targets`.
+pub(crate) fn bounds(
+    context: &Context,
+    rows: &[Partition],
+    side: Side,
+    inequality: &Inequality,
+    targets: &[(ColumnId, f64)],
+) -> Result<Vec<Expr>> {
+    let column = *side.of(&inequality.columns);
+    let data_type = rows[0].types()[column];
+    if targets.is_empty() || data_type.is_view() {
+        return Ok(Vec::new());
+    }
+    let (function, name) = if inequality.order_of(side).is_lt() {
+        (Function::Min, ">=")
+    } else {
+        (Function::Max, "<=")
+    };
+    let values = Pipeline::from_partitions(context, rows.to_vec()).pick(vec![column]);
+    let extreme = aggregate(context, values, &[data_type], 0, &[Aggregate::new(function, [0])])?;
+    let extreme = Spool::collect(context, extreme, &[data_type])?.load(context)?.column(0).value(0);
+    let bound = |&(id, _): &(ColumnId, f64)| {
+        Expr::call(
+            name,
+            [Expr::column(id, data_type), Expr::typed_literal(data_type, extreme.clone())],
+        )
+    };
+    targets.iter().map(bound).collect()
 }
 
 /// One thread's use of a sieve on one column of its batches.

@@ -38,7 +38,7 @@ struct Node {
 }
 
 /// With more arguments, most of that work would be wasted.
-const MAX_BLENDED_ARGS: usize = 13;
+const MAX_BLENDED_ARGS: usize = 49;
 
 enum Operation {
     Column(usize),
@@ -58,8 +58,35 @@ struct Apply {
     name: Option<&'static str>,
     lenient: bool,
     volatile: bool,
-    /// The last dictionary seen, and its image, unless some entry failed.
-    mapped: Option<(Weak<Dictionary>, Option<Arc<Dictionary>>)>,
+    mapped: Option<Mapped>,
+}
+
+/// The last dictionary that a function was computed on.
+struct Mapped {
+    dictionary: Weak<Dictionary>,
+    /// Which argument it was.
+    place: Option<usize>,
+    /// The other arguments. Those that are not literals, such as a file's name, can change between batches.
+    constants: Vec<Array>,
+    /// Absent if some entry failed.
+    image: Option<Arc<Dictionary>>,
+}
+
+fn constants(args: &[Vector]) -> impl Iterator<Item = &Array> {
+    args.iter().filter(|arg| matches!(arg, Vector::Constant(..))).map(Vector::base)
+}
+
+impl Mapped {
+    fn has_constants_of(&self, args: &[Vector]) -> bool {
+        fn bytes(value: &Array) -> Option<&[u8]> {
+            let cells = value.cells();
+            cells
+                .validity
+                .get(0)
+                .then(|| if cells.data_type.is_view() { cells.bytes_at(0) } else { cells.values })
+        }
+        self.constants.iter().map(bytes).eq(constants(args).map(bytes))
+    }
 }
 
 /// Some rows of a batch.
@@ -386,10 +413,10 @@ impl Node {
             let (mut next, step) =
                 (results.len() as u32, u32::from(!matches!(value, Vector::Constant(..))));
             results.append(&if step == 0 { value.base().clone().into() } else { value })?;
-            let mut still_open = 0;
+            let (mut still_open, places, sources) = (0, &mut open[..], &mut sources[..]);
             for (index, &taken) in taken.iter().enumerate() {
-                let place = open[index];
-                (sources[place as usize], open[still_open]) = (next, place);
+                let place = places[index];
+                (sources[place as usize], places[still_open]) = (next, place);
                 next += step & u32::from(taken);
                 still_open += usize::from(taken == 0);
             }
@@ -429,11 +456,13 @@ impl Apply {
                 return Ok(Vector::Constant(self.run(limits, &single, 1, result)?, rows));
             }
             (Some(Vector::Dictionary(dictionary, codes)), None) if dictionary.repays(rows) => {
-                if self
-                    .mapped
-                    .as_ref()
-                    .is_none_or(|(known, _)| known.as_ptr() != Arc::as_ptr(dictionary))
-                {
+                let place = args.iter().position(|arg| matches!(arg, Vector::Dictionary(..)));
+                let known = self.mapped.as_ref().filter(|known| {
+                    known.dictionary.as_ptr() == Arc::as_ptr(dictionary) && known.place == place
+                });
+                let mut is_current = known.is_some_and(|known| known.has_constants_of(&args));
+                // If constants change, they may do so with every batch, and only a small dictionary repays that.
+                if !is_current && (known.is_none() || dictionary.values().len() <= rows) {
                     let entries = dictionary.values();
                     // An entry that fails may be one that no row uses, so the rows then decide.
                     let image = self.run(
@@ -442,10 +471,16 @@ impl Apply {
                         entries.len(),
                         result,
                     );
-                    self.mapped =
-                        Some((Arc::downgrade(dictionary), image.ok().map(Dictionary::new)));
+                    let copy = |value: &Array| Vector::Flat(value.clone()).copy_to(&limits.pool);
+                    self.mapped = Some(Mapped {
+                        dictionary: Arc::downgrade(dictionary),
+                        place,
+                        constants: constants(&args).map(copy).collect::<Result<_>>()?,
+                        image: image.ok().map(Dictionary::new),
+                    });
+                    is_current = true;
                 }
-                if let Some((_, Some(image))) = &self.mapped {
+                if is_current && let Some(Mapped { image: Some(image), .. }) = &self.mapped {
                     return Ok(Vector::Dictionary(image.clone(), codes.clone()));
                 }
             }

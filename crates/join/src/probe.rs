@@ -3,20 +3,24 @@
 //! Pairs are first only indexes. Conditions see just the columns they need, and output columns are
 //! gathered for the pairs that pass.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::key::CodeCache;
 use cupful_column::select::rows_where;
-use cupful_column::{Batch, Buffer, Bytes, Dictionary, NO_ROW, Result, Vector};
+use cupful_column::{Batch, Buffer, Dictionary, NO_ROW, Result, Vector};
 use cupful_expr::{Evaluator, Expr};
 use cupful_pipeline::{Operator, Stage};
 
+use crate::pairs::{Pairs, Rows};
 use crate::spec::Alone;
 use crate::table::Table;
 use crate::{Output, Side};
 
 /// Short runs of indexes are written in whole groups of this many, to avoid a branch on their length.
 const GROUP: usize = 16;
+/// One row's pairs make a batch of their own if they fill this share of one.
+const LONG_RUN_SHARE: usize = 4;
 
 pub(crate) struct ProbeStage(pub Arc<Table>);
 
@@ -42,7 +46,9 @@ pub(crate) struct Prober {
 
 struct Current {
     batch: Batch,
-    /// The build rows that each probe row has yet to be paired with.
+    /// The build rows that the whole batch has yet to be paired with, one after another.
+    crossed: Range<u32>,
+    /// Otherwise, those that each probe row has yet to be paired with.
     candidates: Buffer<[u32; 2]>,
     matched: Buffer<u8>,
     next_row: usize,
@@ -100,8 +106,15 @@ impl Prober {
     /// Starts on a batch. `matched` flags the rows that have matched in other tables.
     pub fn start(&mut self, batch: Batch, mut matched: Buffer<u8>) -> Result<()> {
         let (table, pool) = (&*self.table, &self.table.space.pool);
-        let mut ids = table.find(&mut self.cache, &batch)?;
-        let mut candidates = Buffer::new(pool);
+        let (mut candidates, is_exhaustive) =
+            (Buffer::new(pool), self.residual.is_some() || table.emit.pairs);
+        if table.is_crossed() && is_exhaustive && table.rows <= batch.rows() {
+            let (crossed, quota) = (0..table.rows as u32, table.first_quota());
+            self.current =
+                Some(Current { batch, crossed, candidates, matched, next_row: 0, quota });
+            return Ok(());
+        }
+        let ids = table.find(&mut self.cache, &batch)?;
         if self.residual.is_none() && table.is_unique() {
             matched
                 .iter_mut()
@@ -110,12 +123,9 @@ impl Prober {
             table.mark(ids.iter().copied().take_while(|_| table.tracks_matches()));
             if table.emit.pairs {
                 let rows = rows_where(pool, &ids, |id| id != NO_ROW)?;
-                let rows = (rows.len() < ids.len()).then_some(&rows[..]);
-                ids = rows
-                    .map(|rows| Buffer::collect(pool, rows.iter().map(|&row| ids[row as usize])))
-                    .transpose()?
-                    .unwrap_or(ids);
-                self.ready = Some(gather(table, &table.spec.output, &batch, rows, &ids.freeze())?);
+                let pairs = Pairs { probe: Rows::all(&batch), build: Rows::listed(ids) };
+                let pairs = pairs.select(pool, &rows)?;
+                self.ready = Some(pairs.gather(table, &table.spec.output, &batch)?);
             }
         } else {
             candidates = table.candidates(&ids, &batch)?;
@@ -131,48 +141,40 @@ impl Prober {
                 .for_each(|&range| table.mark_range(range));
             candidates.truncate(if table.emit.pairs { usize::MAX } else { 0 });
         }
-        let quota = if table.emit.pairs || table.tracks_matches() { u32::MAX } else { 1 };
+        let quota = table.first_quota();
         let pairs: u64 = candidates.iter().map(|[start, end]| u64::from(end - start)).sum();
         let batch =
             if pairs > 2 * batch.rows() as u64 { with_dictionaries(pool, batch)? } else { batch };
-        self.current = Some(Current { batch, candidates, matched, next_row: 0, quota });
+        self.current =
+            Some(Current { batch, crossed: 0..0, candidates, matched, next_row: 0, quota });
         Ok(())
     }
 
     /// The next pairs of the current batch.
     pub fn next_pairs(&mut self) -> Result<Option<Batch>> {
         let (table, pool) = (&*self.table, &self.table.space.pool);
+        let flags_rows = self.probe_alone() != Alone::None || !table.emit.pairs;
         let Some(current) = self.current.as_mut().filter(|_| self.ready.is_none()) else {
             return Ok(self.ready.take());
         };
-        while let Some((mut probe_rows, mut build_rows)) =
-            current.next_candidates(table, self.max_pairs)?
-        {
+        while let Some(mut pairs) = current.next_candidates(table, self.max_pairs)? {
             table.space.cancel.check()?;
             if let Some((condition, columns)) = &mut self.residual {
-                let build = build_rows.freeze();
-                let passed = condition.select(
-                    &gather(table, columns, &current.batch, Some(&probe_rows), &build)?,
-                    None,
-                )?;
-                probe_rows =
-                    Buffer::collect(pool, passed.iter().map(|&pair| probe_rows[pair as usize]))?;
-                build_rows = Buffer::collect(
-                    pool,
-                    passed.iter().map(|&pair| build.typed::<u32>()[pair as usize]),
-                )?;
-                probe_rows.iter().for_each(|&row| current.matched[row as usize] = 1);
-                table.mark(build_rows.iter().copied().take_while(|_| table.tracks_matches()));
+                let passed =
+                    condition.select(&pairs.gather(table, columns, &current.batch)?, None)?;
+                pairs = pairs.select(pool, &passed)?;
             }
-            if table.emit.pairs && !probe_rows.is_empty() {
-                return gather(
-                    table,
-                    &table.spec.output,
-                    &current.batch,
-                    Some(&probe_rows),
-                    &build_rows.freeze(),
-                )
-                .map(Some);
+            if self.residual.is_some() || current.candidates.is_empty() {
+                let matched = &mut current.matched[..];
+                pairs
+                    .probe
+                    .iter()
+                    .take(if flags_rows { usize::MAX } else { 0 })
+                    .for_each(|row| matched[row as usize] = 1);
+                table.mark(pairs.build.iter().take_while(|_| table.tracks_matches()));
+            }
+            if table.emit.pairs && pairs.build.len() > 0 {
+                return pairs.gather(table, &table.spec.output, &current.batch).map(Some);
             }
         }
         Ok(None)
@@ -196,7 +198,8 @@ impl Operator for Prober {
             let mut rows = table.find(&mut self.cache, &batch)?;
             table.mark(rows.iter().copied().take_while(|_| table.tracks_matches()));
             rows.iter_mut().for_each(|row| *row = (*row).min(table.rows as u32));
-            self.ready = Some(gather(table, &table.spec.output, &batch, None, &rows.freeze())?);
+            let pairs = Pairs { probe: Rows::all(&batch), build: Rows::listed(rows) };
+            self.ready = Some(pairs.gather(table, &table.spec.output, &batch)?);
             return Ok(());
         }
         let matched = Buffer::zeroed(&table.space.pool, batch.rows())?;
@@ -214,17 +217,51 @@ impl Operator for Prober {
     }
 }
 
+impl Table {
+    fn first_quota(&self) -> u32 {
+        if self.emit.pairs || self.tracks_matches() { u32::MAX } else { 1 }
+    }
+}
+
 impl Current {
-    /// Up to `max_pairs` more pairs of probe and build rows.
-    fn next_candidates(
-        &mut self,
-        table: &Table,
-        max_pairs: usize,
-    ) -> Result<Option<(Buffer<u32>, Buffer<u32>)>> {
-        if self.candidates.is_empty() {
-            return Ok(None);
+    /// One build row, with the probe rows that still need it.
+    fn next_crossing(&mut self, pool: &cupful_column::Pool) -> Result<Option<Pairs>> {
+        let Some(row) = self.crossed.next() else { return Ok(None) };
+        let mut probe = Rows::all(&self.batch);
+        if self.quota < u32::MAX && self.matched.contains(&1) {
+            probe = Rows::listed(rows_where(pool, &self.matched, |flag| flag == 0)?);
         }
+        Ok((probe.len() > 0).then(|| Pairs { build: Rows::Same(row, probe.len()), probe }))
+    }
+
+    /// One probe row, with many of its candidates, if it has many.
+    fn next_long_run(&mut self, max_pairs: usize) -> Option<Pairs> {
+        let (row, wants_all) = (self.next_row, self.quota == u32::MAX);
+        let [start, end] =
+            self.candidates.get_mut(row).filter(|_| wants_all || self.matched[row] == 0)?;
+        let taken = (*end - *start).min(self.quota).min(max_pairs as u32);
+        if taken as usize * LONG_RUN_SHARE < max_pairs {
+            return None;
+        }
+        *start += taken;
+        self.next_row += usize::from(start == end || !wants_all);
+        Some(Pairs {
+            probe: Rows::Same(row as u32, taken as usize),
+            build: Rows::Run(*start - taken..*start),
+        })
+    }
+
+    /// Some more pairs of probe and build rows: no more than `max_pairs`, or than the batch has rows.
+    fn next_candidates(&mut self, table: &Table, max_pairs: usize) -> Result<Option<Pairs>> {
         let pool = &table.space.pool;
+        if self.candidates.is_empty() {
+            return self.next_crossing(pool);
+        }
+        if table.extremes.is_none()
+            && let Some(pairs) = self.next_long_run(max_pairs)
+        {
+            return Ok(Some(pairs));
+        }
         let (mut probe_rows, mut build_rows) =
             (Buffer::scratch(pool, max_pairs + GROUP)?, Buffer::scratch(pool, max_pairs + GROUP)?);
         let pruning = match &table.extremes {
@@ -262,6 +299,12 @@ impl Current {
                 extremes.next_run(build, probe, row, *range)
             });
             let taken = ((end - start).min(self.quota) as usize).min(max_pairs - count);
+            if count > 0
+                && pruning.is_none()
+                && (end - start).min(self.quota) as usize * LONG_RUN_SHARE >= max_pairs
+            {
+                break;
+            }
             for offset in (0..taken.max(1)).step_by(GROUP) {
                 let at = count + offset;
                 probe_rows[at..at + GROUP].fill(row as u32);
@@ -276,7 +319,8 @@ impl Current {
         }
         probe_rows.truncate(count);
         build_rows.truncate(count);
-        Ok((count > 0).then_some((probe_rows, build_rows)))
+        Ok((count > 0)
+            .then(|| Pairs { probe: Rows::listed(probe_rows), build: Rows::listed(build_rows) }))
     }
 }
 
@@ -290,23 +334,4 @@ fn with_dictionaries(pool: &cupful_column::Pool, batch: Batch) -> Result<Batch> 
         other => other,
     };
     Ok(Batch::new(batch.into_columns().into_iter().map(wrap).collect(), rows))
-}
-
-/// These columns of the pairs. No `probe_rows` means all of them, once each.
-fn gather(
-    table: &Table,
-    columns: &[Output],
-    probe: &Batch,
-    probe_rows: Option<&[u32]>,
-    build_rows: &Bytes,
-) -> Result<Batch> {
-    let column = |output: &Output| match (*output, probe_rows) {
-        (Output::Column(side, column), _) if side == table.side => table.gather(column, build_rows),
-        (Output::Column(_, column), Some(rows)) => {
-            probe.column(column).take(&table.space.pool, rows)
-        }
-        (Output::Column(_, column), None) => Ok(probe.column(column).clone()),
-        (Output::Mark, _) => Err(cupful_column::Error::internal("a pair has no mark")),
-    };
-    Ok(Batch::new(columns.iter().map(column).collect::<Result<_>>()?, build_rows.len() / 4))
 }

@@ -101,7 +101,12 @@ impl Sieve {
 
     pub fn hint(&self, field: usize) -> Option<RangeHint> {
         let bound = |key: i64| Bound::Included(Value::from_stored(self.data_type, key.into()));
-        self.range.map(|(least, most)| RangeHint { field, least: bound(least), most: bound(most) })
+        self.range.map(|(least, most)| RangeHint {
+            field,
+            image: None,
+            ranges: vec![[least, most].map(bound)],
+            wants_nulls: false,
+        })
     }
 
     /// The positions of the keys that may match.

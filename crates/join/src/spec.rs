@@ -54,7 +54,7 @@ pub struct Inequality {
 
 impl Inequality {
     /// How the column of `side` must compare with the other.
-    pub(crate) fn order_of(self, side: Side) -> Ordering {
+    pub fn order_of(self, side: Side) -> Ordering {
         if side == Side::Left { self.order } else { self.order.reverse() }
     }
 

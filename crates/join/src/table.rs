@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use cupful_column::key::{CodeCache, KeyTable};
 use cupful_column::select::rows_where;
-use cupful_column::{Array, Batch, Buffer, Bytes, DataType, Dictionary, NO_ROW, Result, Vector};
+use cupful_column::{Array, Batch, Buffer, DataType, Dictionary, NO_ROW, Result, Vector};
 use cupful_sort::{SortKey, group_rows, sorted_rows};
 use cupful_spill::Workspace;
 
 use crate::order::{self, Extremes};
 use crate::spec::{Alone, Emit};
 use crate::{Inequality, JoinSpec, Output, Side};
+
+/// Comparing whole batches with each of so few rows is quicker than searching them.
+const MAX_UNSEARCHED_ROWS: usize = 6;
 
 pub(crate) struct Table {
     pub space: Arc<Workspace>,
@@ -48,7 +51,11 @@ impl Table {
         keys.reset(rows)?;
         let ids = keys.insert(&batch.pick(&key_columns), rows)?;
         let mut arrays = Vector::flatten_all(pool, &batch.into_columns())?;
-        let (searched, unsearched) = order::split(&spec.inequalities, side);
+        let is_searched = rows > MAX_UNSEARCHED_ROWS || !spec.keys.is_empty();
+        let (searched, unsearched) = match is_searched {
+            true => order::split(&spec.inequalities, side),
+            false => (Vec::new(), spec.inequalities.clone()),
+        };
         let (mut permutation, mut ranges) = (None, None);
         if !searched.is_empty() || !ids.iter().zip(0..).all(|(&id, row)| id == row) {
             let (mut order, starts) = group_rows(pool, &ids, keys.len())?;
@@ -80,6 +87,7 @@ impl Table {
         }
         let extremes = unsearched
             .first()
+            .filter(|_| is_searched)
             .map(|&first| {
                 Extremes::new(
                     pool,
@@ -188,13 +196,9 @@ impl Table {
         self.mark((start..end).rev().take_while(is_new));
     }
 
-    /// One build column at these rows. Text keeps the table as its dictionary, so it is not gathered.
-    pub fn gather(&self, column: usize, rows: &Bytes) -> Result<Vector> {
-        let column = &self.columns[column];
-        match column.values().data_type().is_view() {
-            true => Ok(Vector::Dictionary(column.clone(), rows.clone())),
-            false => column.values().take(&self.space.pool, rows.typed()).map(Vector::Flat),
-        }
+    /// Whether every probe row has all rows as its candidates.
+    pub fn is_crossed(&self) -> bool {
+        self.spec.keys.is_empty() && self.searched.is_empty()
     }
 
     /// The build rows that come out on their own, a batch at a time, once all probing is done.

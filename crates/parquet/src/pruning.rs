@@ -56,10 +56,11 @@ fn may_match(hint: &RangeHint, leaf: &Leaf, least: Option<&[u8]>, most: Option<&
 
 pub(crate) fn chunk_may_match(hint: &RangeHint, leaf: &Leaf, chunk: &ColumnChunkMetaData) -> bool {
     chunk.statistics().is_none_or(|statistics| {
-        let all_null = statistics.null_count_opt() == Some(chunk.num_values() as u64);
-        !all_null
-            && (!follows_type(leaf, statistics)
-                || may_match(hint, leaf, statistics.min_bytes_opt(), statistics.max_bytes_opt()))
+        let nulls = statistics.null_count_opt();
+        hint.admits(nulls != Some(0), nulls != Some(chunk.num_values() as u64), || {
+            !follows_type(leaf, statistics)
+                || may_match(hint, leaf, statistics.min_bytes_opt(), statistics.max_bytes_opt())
+        })
     })
 }
 
@@ -118,8 +119,7 @@ pub(crate) fn unwanted_rows(
             )
         };
     }
-    let is_wanted = |page: usize| match &values {
-        _ if values.is_null_page(page) => false,
+    let overlaps = |page: usize| match &values {
         ColumnIndexMetaData::INT32(index) => test!(index, page),
         ColumnIndexMetaData::INT64(index) => test!(index, page),
         ColumnIndexMetaData::FLOAT(index) => test!(index, page),
@@ -127,6 +127,11 @@ pub(crate) fn unwanted_rows(
         ColumnIndexMetaData::BYTE_ARRAY(index)
         | ColumnIndexMetaData::FIXED_LEN_BYTE_ARRAY(index) => test!(index, page),
         _ => true,
+    };
+    let is_wanted = |page: usize| {
+        hint.admits(values.null_count(page) != Some(0), !values.is_null_page(page), || {
+            overlaps(page)
+        })
     };
     let first_row =
         |page: usize| pages.get(page).map_or(u64::MAX, |page| page.first_row_index as u64);

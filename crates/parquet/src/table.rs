@@ -5,12 +5,17 @@ use std::collections::HashMap;
 use cupful_column::{DataType, Error, Field, Result, Spread, TimeUnit};
 use cupful_files::hive::Partitioning;
 use cupful_files::{FileEntry, Storage};
+use cupful_pipeline::Workers;
 use serde::{Deserialize, Serialize};
 
 use crate::{footer, pruning, schema};
 
 /// The statistics of more files than this would take longer to read than they are worth.
 const MAX_FILES_FOR_ESTIMATES: usize = 64;
+/// The footers of more files are read in so many parts at once.
+const PARTS: usize = 8;
+
+type Unite = fn(DataType, DataType) -> Option<DataType>;
 
 /// The lesson of an INT96 timestamp that microseconds cannot hold.
 pub struct NanosecondsFound;
@@ -34,52 +39,111 @@ impl ParquetTable {
     /// `unite` gives the type for a column that differs between files, if there is one.
     pub fn open(
         storage: &Storage,
+        workers: &Workers,
         files: Vec<FileEntry>,
         int96_unit: TimeUnit,
-        unite: fn(DataType, DataType) -> Option<DataType>,
+        unite: Unite,
     ) -> Result<Self> {
-        let (mut fields, mut chunk_bytes, mut known) =
-            (Vec::<Field>::new(), Vec::new(), HashMap::new());
-        let (mut rows, mut groups, mut spreads) = (0u64, Vec::new(), Vec::<Option<Spread>>::new());
-        for file in &files {
-            let (metadata, _charge) = footer::read(
-                &storage.pool,
-                &storage.open(file)?,
-                files.len() <= MAX_FILES_FOR_ESTIMATES,
-            )
-            .map_err(|error| error.at(&file.path))?;
-            for (name, leaf) in
-                distinct_names(schema::columns(metadata.file_metadata().schema_descr(), int96_unit))
-            {
-                let index = *known.entry(name.to_lowercase()).or_insert(fields.len());
-                fields.extend((index == fields.len()).then(|| Field::new(&name, DataType::Null)));
-                chunk_bytes.resize(fields.len(), 0);
-                spreads.resize(fields.len(), None);
-                let Some(leaf) = leaf else { continue };
-                let own = metadata
-                    .row_groups()
-                    .iter()
-                    .map(|group| pruning::spread(group.column(leaf.index)));
-                spreads[index] = own.chain(spreads[index]).reduce(Spread::unite);
-                let before = fields[index].data_type;
-                fields[index].data_type = unite(before, leaf.data_type).ok_or_else(|| {
-                    Error::data(format!(
-                        "{}: the column \"{name}\" is {}, but in an earlier file it is {before}",
-                        file.path, leaf.data_type
-                    ))
+        let is_many = files.len() > MAX_FILES_FOR_ESTIMATES;
+        let survey = |files: &[FileEntry]| {
+            files.iter().try_fold(Survey::default(), |all, file| {
+                let own = Survey::of(storage, file, int96_unit, !is_many);
+                own.and_then(|own| all.then(own, unite)).map_err(|error| error.at(&file.path))
+            })
+        };
+        let in_parts = || {
+            let parts: Vec<_> = files.chunks(files.len().div_ceil(PARTS)).collect();
+            let mut surveys: Vec<_> = parts.iter().map(|_| Survey::default()).collect();
+            workers
+                .in_parallel(parts.into_iter().zip(&mut surveys).collect(), |(part, own), _| {
+                    survey(part).map(|found| *own = found)
                 })?;
-                let sizes = metadata
-                    .row_groups()
-                    .iter()
-                    .map(|group| group.column(leaf.index).uncompressed_size().max(0) as u64);
-                chunk_bytes[index] = sizes.fold(chunk_bytes[index], u64::max);
+            surveys.into_iter().try_fold(Survey::default(), |all, own| all.then(own, unite))
+        };
+        // After a failure one thread tries again: it needs less memory, and names the first bad file.
+        let Survey { columns, rows, groups, .. } =
+            is_many.then(in_parts).and_then(Result::ok).map_or_else(|| survey(&files), Ok)?;
+        let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
+        Ok(Self {
+            partitioning: Partitioning::of(files.iter().map(|file| &file.path[..]), &fields),
+            chunk_bytes: columns.iter().map(|column| column.chunk_bytes).collect(),
+            spreads: columns.iter().map(|column| column.spread.unwrap_or_default()).collect(),
+            files,
+            fields,
+            int96_unit,
+            rows,
+            groups,
+        })
+    }
+}
+
+/// What the footers of some consecutive files say.
+#[derive(Default)]
+struct Survey {
+    columns: Vec<Surveyed>,
+    /// By name in lower case, for the columns that `then` has taken in.
+    places: HashMap<String, usize>,
+    rows: u64,
+    groups: Vec<std::ops::Range<usize>>,
+}
+
+struct Surveyed {
+    field: Field,
+    chunk_bytes: u64,
+    spread: Option<Spread>,
+}
+
+impl Survey {
+    fn of(
+        storage: &Storage,
+        file: &FileEntry,
+        int96_unit: TimeUnit,
+        with_statistics: bool,
+    ) -> Result<Self> {
+        let (metadata, _charge) =
+            footer::read(&storage.pool, &storage.open(file)?, with_statistics)?;
+        let column = |(name, leaf): (String, Option<schema::Leaf>)| {
+            let chunks =
+                || metadata.row_groups().iter().filter_map(|group| Some(group.column(leaf?.index)));
+            Surveyed {
+                field: Field::new(name, leaf.map_or(DataType::Null, |leaf| leaf.data_type)),
+                chunk_bytes: chunks()
+                    .map(|chunk| chunk.uncompressed_size().max(0) as u64)
+                    .max()
+                    .unwrap_or(0),
+                spread: chunks().map(pruning::spread).reduce(Spread::unite),
             }
-            rows = rows.saturating_add(metadata.file_metadata().num_rows().max(0) as u64);
-            groups.push(0..metadata.num_row_groups());
+        };
+        let columns =
+            distinct_names(schema::columns(metadata.file_metadata().schema_descr(), int96_unit));
+        Ok(Self {
+            columns: columns.into_iter().map(column).collect(),
+            places: HashMap::new(),
+            rows: metadata.file_metadata().num_rows().max(0) as u64,
+            groups: std::iter::once(0..metadata.num_row_groups()).collect(),
+        })
+    }
+
+    fn then(mut self, later: Self, unite: Unite) -> Result<Self> {
+        for column in later.columns {
+            let place =
+                *self.places.entry(column.field.name.to_lowercase()).or_insert(self.columns.len());
+            let Some(known) = self.columns.get_mut(place) else {
+                self.columns.push(column);
+                continue;
+            };
+            let (Field { name, data_type }, before) = (column.field, known.field.data_type);
+            known.field.data_type = unite(before, data_type).ok_or_else(|| {
+                Error::data(format!(
+                    "the column \"{name}\" is {data_type}, but in an earlier file it is {before}"
+                ))
+            })?;
+            known.chunk_bytes = known.chunk_bytes.max(column.chunk_bytes);
+            known.spread = known.spread.into_iter().chain(column.spread).reduce(Spread::unite);
         }
-        let partitioning = Partitioning::of(files.iter().map(|file| &file.path[..]), &fields);
-        let spreads = spreads.into_iter().map(Option::unwrap_or_default).collect();
-        Ok(Self { files, fields, spreads, partitioning, int96_unit, chunk_bytes, rows, groups })
+        self.rows = self.rows.saturating_add(later.rows);
+        self.groups.extend(later.groups);
+        Ok(self)
     }
 }
 

@@ -20,8 +20,9 @@ mod sinks;
 mod sources;
 mod stream;
 mod turns;
+mod workers;
 
-pub use context::{Context, Workers};
+pub use context::Context;
 pub use cupful_spill::Cancel;
 pub use limit::Limit;
 pub use order::{InOrder, Reorder, ReorderWriter, RowNumbers};
@@ -34,3 +35,4 @@ pub use scan::{Picker, Predicate, RangeHint, ScanRequest};
 pub use sinks::Spool;
 pub use sources::{Concatenation, Morsels, Slices};
 pub use stream::Stream;
+pub use workers::Workers;

@@ -9,15 +9,30 @@ use cupful_column::{Array, Batch, Buffer, Pool, Result, Value, Vector};
 /// Gives the rows of a batch that pass.
 pub type Predicate = Box<dyn FnMut(&Batch) -> Result<Buffer<u32>> + Send>;
 
-/// Rows whose field is null or outside the bounds are not wanted. A reader may skip them or not.
-#[derive(Clone, Debug)]
+/// A function of one value, which gives `None` where it fails.
+pub type Image = Arc<dyn Fn(&Array) -> Option<Array> + Send + Sync>;
+
+/// Rows whose field is outside all the ranges are not wanted. A reader may skip them or not.
+#[derive(Clone)]
 pub struct RangeHint {
     pub field: usize,
-    pub least: Bound<Value>,
-    pub most: Bound<Value>,
+    /// If present, the ranges are of this function of the field, which turns bounds into bounds.
+    pub image: Option<Image>,
+    pub ranges: Vec<[Bound<Value>; 2]>,
+    pub wants_nulls: bool,
 }
 
 impl RangeHint {
+    /// Whether a block could have a wanted row. `overlaps` is asked only if it has values.
+    pub fn admits(
+        &self,
+        has_nulls: bool,
+        has_values: bool,
+        overlaps: impl FnOnce() -> bool,
+    ) -> bool {
+        self.wants_nulls && has_nulls || has_values && !self.ranges.is_empty() && overlaps()
+    }
+
     /// Whether a wanted value could lie between these, each one value of the field's type if it is known.
     pub fn overlaps(&self, least: Option<&Array>, most: Option<&Array>) -> bool {
         let rules_out = |bound: &Bound<Value>,
@@ -34,8 +49,12 @@ impl RangeHint {
                 order == beyond || (order.is_eq() && matches!(bound, Bound::Excluded(_)))
             })
         };
-        !rules_out(&self.most, least, std::cmp::Ordering::Greater)
-            && !rules_out(&self.least, most, std::cmp::Ordering::Less)
+        let [least, most] =
+            [least, most].map(|end| self.image.as_ref().map_or(end.cloned(), |image| image(end?)));
+        self.ranges.iter().any(|[start, end]| {
+            !rules_out(end, least.as_ref(), std::cmp::Ordering::Greater)
+                && !rules_out(start, most.as_ref(), std::cmp::Ordering::Less)
+        })
     }
 }
 
@@ -68,9 +87,8 @@ impl ScanRequest {
     ) -> Result<bool> {
         for hint in self.hints.iter().filter(|hint| hint.field >= stored) {
             let value = value(hint.field - stored)?;
-            if !value.base().validity().get(0)
-                || !hint.overlaps(Some(value.base()), Some(value.base()))
-            {
+            let (value, is_null) = (Some(value.base()), !value.base().validity().get(0));
+            if !hint.admits(is_null, !is_null, || hint.overlaps(value, value)) {
                 return Ok(false);
             }
         }

@@ -38,6 +38,11 @@ impl Source {
         }
     }
 
+    /// Whether the field comes from a file's path, and so is the same in all its rows.
+    pub fn is_partition_field(&self, field: usize) -> bool {
+        matches!(self, Self::Parquet(table) if field >= table.fields.len())
+    }
+
     /// Whether another process can read it. Skipped rows are reported to the session, so they are found in it.
     pub fn is_portable(&self, storage: &cupful_files::Storage) -> bool {
         match self {

@@ -129,7 +129,9 @@ impl Segment {
         let may_be_cut =
             data_type.physical() == Physical::View && usize::from(most[0]) == View::MAX_INLINE;
         let (least, most) = (bound_value(data_type, least)?, bound_value(data_type, most)?);
-        Ok(nulls < self.place.rows && hint.overlaps(Some(&least), (!may_be_cut).then_some(&most)))
+        Ok(hint.admits(nulls > 0, nulls < self.place.rows, || {
+            hint.overlaps(Some(&least), (!may_be_cut).then_some(&most))
+        }))
     }
 
     pub fn read(

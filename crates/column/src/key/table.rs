@@ -72,9 +72,13 @@ impl KeyTable {
     fn reset_words(&mut self) -> Result<()> {
         let expected =
             self.expected.max(self.len().min(self.stored.first().map_or(0, Builder::len)));
-        let most_direct_bits = DIRECT_BITS.max((expected * 8).max(1).ilog2() as usize);
-        let bits = self.packer.as_ref().map(|packer| packer.layout().bits());
-        self.words.reset(bits.filter(|&bits| bits <= most_direct_bits), expected)
+        self.words.reset(self.direct_bits(expected), expected)
+    }
+
+    /// The width of the keys, if so many of them are dense enough to be their own slots.
+    fn direct_bits(&self, count: usize) -> Option<usize> {
+        let most = DIRECT_BITS.max((count * 8).max(1).ilog2() as usize);
+        self.packer.as_ref().map(|packer| packer.layout().bits()).filter(|&bits| bits <= most)
     }
 
     /// The stored values of one key column, indexed by key number.
@@ -100,6 +104,10 @@ impl KeyTable {
         let mut ids = Buffer::scratch(&self.pool, rows)?;
         for (index, ids) in ids.chunks_mut(CHUNK_ROWS).enumerate() {
             let keys = self.canonical(keys, index * CHUNK_ROWS..index * CHUNK_ROWS + ids.len())?;
+            if !self.words.is_direct() && self.direct_bits(self.len()).is_some() && !self.is_empty()
+            {
+                self.rebuild()?;
+            }
             while !self.try_insert(&keys, ids)? {
                 self.rebuild()?;
             }

@@ -12,7 +12,7 @@ use cupful_csv::{CsvOptions, CsvTable, LateType, UnsettledWord};
 use cupful_files::{FileEntry, Storage};
 use cupful_json::{JsonTable, Unsurveyed};
 use cupful_parquet::{NanosecondsFound, ParquetTable};
-use cupful_pipeline::Provided;
+use cupful_pipeline::{Provided, Workers};
 use cupful_plan::{Source, UnknownColumn};
 use cupful_spill::Workspace;
 use cupful_sql::{Options, Setting};
@@ -28,6 +28,7 @@ const LEAST_REMEMBERED_TABLES: usize = 8;
 
 pub(crate) struct Files {
     pub storage: Storage,
+    workers: Arc<Workers>,
     /// Set once an INT96 timestamp has been seen to need them.
     reads_nanoseconds: AtomicBool,
     csv_tables: Mutex<VecDeque<(Vec<FileEntry>, Arc<CsvTable>)>>,
@@ -59,8 +60,9 @@ fn remember<T: Clone>(
 }
 
 impl Files {
-    pub fn new(space: &Arc<Workspace>, base: std::path::PathBuf) -> Self {
+    pub fn new(space: &Arc<Workspace>, workers: Arc<Workers>, base: std::path::PathBuf) -> Self {
         Self {
+            workers,
             storage: Storage::new(space, base),
             reads_nanoseconds: AtomicBool::new(false),
             csv_tables: Mutex::default(),
@@ -189,6 +191,7 @@ impl Files {
                 let open = || {
                     let table = ParquetTable::open(
                         &self.storage,
+                        &self.workers,
                         files.clone(),
                         unit,
                         cupful_expr::coerce::common_type,

@@ -291,3 +291,58 @@ fn a_search_for_the_first_rows_fails_only_on_what_comes_before_them() {
         assert!(search(4).unwrap_err().to_string().contains('x'));
     }
 }
+
+#[test]
+fn statistics_skip_only_what_a_filter_rules_out() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let rows = "SELECT i - 1000 AS i, TIMESTAMP '2019-12-20' + to_minutes(i) AS t, 'é' || 100000 + i AS s, nullif(i, 70000) AS n,
+                if(i = 9, 'nan'::DOUBLE, i) AS f, i // 5000 AS part FROM range(200000) t(i)";
+    let (file, parts) = (parquet_of(&folder, rows), format!("'{}/parts'", folder.path().display()));
+    lines(&session, &format!("CREATE TEMP TABLE stored AS {rows}")).unwrap();
+    lines(&session, &format!("COPY stored TO {parts} (FORMAT parquet, PARTITION_BY (part))"))
+        .unwrap();
+    let many = (500..600).map(|i| i.to_string()).collect::<Vec<_>>().join(", ");
+    let skipping = [
+        "i IN (3, 150000)",
+        &format!("i IN ({many})"),
+        "i < 0 OR i BETWEEN 7000 AND 7005 OR i > 198990",
+        "year(t) = 2019",
+        "t::DATE = '2020-02-29'",
+        "date_trunc('week', t) = '2020-03-02'",
+        "t + INTERVAL 1 DAY < '2019-12-22'",
+        "(i + 5) * 2 // 3 / 7 < 1",
+        "s LIKE 'é1234_%7'",
+        "substr(s, 1, 4) = 'é250'",
+        "n IS NULL OR n < 5",
+        "t > (SELECT TIMESTAMP '2020-05-06' FROM range(9) LIMIT 1)",
+    ];
+    let others = [
+        "i * -1 > 5",
+        "f + 1 > 199990",
+        "t + INTERVAL 1 MONTH < '2020-02-29 01:00'",
+        "month(t) = 1 OR i = 0",
+        "part % 20 = 3",
+    ];
+    for table in [&file, "stored", &parts] {
+        for filter in skipping.iter().chain(&others) {
+            let [query, expected] = [table, &format!("({rows})")].map(|rows| {
+                session.sql(&format!("SELECT count(*), sum(i) FROM {rows} WHERE {filter}")).unwrap()
+            });
+            assert_eq!(query.rows().unwrap(), expected.rows().unwrap(), "{table}: {filter}");
+            let skips = skipping.contains(filter) || *table == parts && filter.starts_with("part");
+            assert!(!skips || query.statistics().scanned_rows < 150_000, "{table}: {filter}");
+        }
+    }
+}
+
+#[test]
+fn a_function_of_a_dictionary_follows_its_other_arguments() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let parts = format!("'{}/parts'", folder.path().display());
+    lines(&session, &format!("COPY (SELECT i % 10 AS k, i // 100 AS part FROM range(9000) t(i)) TO {parts} (FORMAT parquet, PARTITION_BY (part))")).unwrap();
+    let names = "(SELECT k, 'name ' || k AS name FROM range(10) t(k))";
+    let sql = format!(
+        "SELECT count(DISTINCT concat(name, '/', part)), count_if(name = 'name ' || part) FROM {parts} JOIN {names} USING (k)"
+    );
+    assert_eq!(lines(&session, &sql).unwrap(), ["900 100"]);
+}

@@ -1,9 +1,9 @@
 //! `LIKE` and its relatives.
 
-use cupful_column::{Array, Buffer, DataType, Error, Result, Value, View};
+use cupful_column::{Array, Buffer, DataType, Error, Result, Value, Vector, View};
 use memchr::memmem::Finder;
 
-use crate::kernel::{Call, by_row, kernel};
+use crate::kernel::{Call, Row, kernel};
 use crate::signature::{Args, Binding};
 use crate::{Expr, Function};
 
@@ -51,16 +51,35 @@ fn find_part(
     test: fn(&[u8], &[u8]) -> bool,
 ) -> Result<Binding> {
     args.expect(2, &[TEXT, TEXT])?;
-    let Some(Value::Text(part)) = args.exprs[1].as_literal() else {
-        return by_row(DataType::Boolean, move |row, out| {
-            out.push(u8::from(test(row.bytes(0), row.bytes(1))))
-        });
+    let compile = move |part: &str| {
+        let ends = open.map(|open| open.then_some(Token::Run));
+        Ok(ends[0].into_iter().chain(part.bytes().map(Token::Byte)).chain(ends[1]).collect())
     };
-    let ends = open.map(|open| open.then_some(Token::Run));
-    let pattern = Pattern::new(
-        ends[0].into_iter().chain(part.bytes().map(Token::Byte)).chain(ends[1]).collect(),
-    );
-    kernel(DataType::Boolean, move |call| pattern.test_all(call))
+    matcher(args, compile, move |row| Ok(test(row.bytes(0), row.bytes(1))))
+}
+
+/// Tests whole batches while the second argument is constant, and otherwise a row at a time.
+fn matcher(
+    args: &Args<'_>,
+    compile: impl Fn(&str) -> Result<Vec<Token>> + Send + 'static,
+    test: impl Fn(&Row<'_>) -> Result<bool> + Send + 'static,
+) -> Result<Binding> {
+    /// Tokens are outside the budget.
+    const MAX_COMPILED_BYTES: usize = 4096;
+    if let Some(Value::Text(pattern)) = args.exprs[1].as_literal() {
+        let pattern = Pattern::new(compile(pattern)?);
+        return kernel(DataType::Boolean, move |call| pattern.test_all(call));
+    }
+    kernel(DataType::Boolean, move |call| {
+        if let Vector::Constant(value, _) = &call.args[1]
+            && value.validity().get(0)
+            && value.cells().bytes_at(0).len() <= MAX_COMPILED_BYTES
+            && let Value::Text(pattern) = call.args[1].value(0)
+        {
+            return Pattern::new(compile(&pattern)?).test_all(call);
+        }
+        call.by_row(true, |row, out| out.push(u8::from(test(row)?)))
+    })
 }
 
 fn like(args: &mut Args<'_>) -> Result<Binding> {
@@ -70,13 +89,8 @@ fn like(args: &mut Args<'_>) -> Result<Binding> {
         return Err(Error::query("the ESCAPE of a LIKE must be one character"));
     }
     let escape = escape.chars().next();
-    if let Some(Value::Text(pattern)) = args.exprs[1].as_literal() {
-        let pattern = Pattern::new(tokens(pattern, escape)?);
-        return kernel(DataType::Boolean, move |call| pattern.test_all(call));
-    }
-    by_row(DataType::Boolean, move |row, out| {
-        out.push(u8::from(matches_tokens(&tokens(row.text(1), escape)?, row.bytes(0))))
-    })
+    let compile = move |pattern: &str| tokens(pattern, escape);
+    matcher(args, compile, move |row| Ok(matches_tokens(&compile(row.text(1))?, row.bytes(0))))
 }
 
 #[derive(Clone, Copy, PartialEq)]
