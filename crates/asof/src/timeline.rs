@@ -1,6 +1,7 @@
 //! One side in memory, sorted by key and time, in which rows of the other side find their place.
 
 use cupful_column::key::{CodeCache, KeyTable};
+use cupful_column::search::{LANES, in_lanes, split_points};
 use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Native, Result, Vector};
 use cupful_sort::{SortKey, group_rows, sorted_rows};
 use cupful_spill::Workspace;
@@ -10,9 +11,6 @@ use crate::spec::with_time;
 
 /// What a timeline takes for each row, beside the row.
 pub(crate) const ROW_BYTES: usize = 64;
-/// So many searches advance together, so that their cache misses overlap.
-const LANES: usize = 8;
-
 pub(crate) struct Timeline {
     keys: KeyTable,
     /// Each key's positions, without its null times.
@@ -85,36 +83,11 @@ impl Timeline {
         is_before: impl Fn(T, T) -> bool,
     ) {
         let own = self.times.values::<T>();
-        for (ids, times) in
-            ids.chunks_mut(LANES).zip(times.chunks(LANES)).filter(|_| !own.is_empty())
-        {
-            let ranges: [[u32; 2]; LANES] = std::array::from_fn(|lane| {
-                ids.get(lane)
-                    .and_then(|&id| self.ranges.get(id as usize))
-                    .copied()
-                    .unwrap_or_default()
-            });
-            let times: [T; LANES] = std::array::from_fn(|lane| times[lane.min(times.len() - 1)]);
-            let (mut bases, mut lengths) =
-                (ranges.map(|[start, _]| start), ranges.map(|[start, end]| end - start));
-            for _ in
-                0..lengths.iter().max().map_or(0, |longest| longest.next_power_of_two().ilog2())
-            {
-                for lane in 0..LANES {
-                    let half = lengths[lane] / 2;
-                    bases[lane] += std::hint::select_unpredictable(
-                        is_before(own[(bases[lane] + half) as usize], times[lane]),
-                        half,
-                        0,
-                    );
-                    lengths[lane] -= half;
-                }
-            }
-            for (lane, id) in ids.iter_mut().enumerate() {
-                let ([start, end], split) = (
-                    ranges[lane],
-                    bases[lane] + u32::from(is_before(own[bases[lane] as usize], times[lane])),
-                );
+        for (ids, times) in ids.chunks_mut(LANES).zip(times.chunks(LANES)) {
+            let ranges =
+                in_lanes(ids).map(|id| self.ranges.get(id as usize).copied().unwrap_or_default());
+            let splits = split_points(own, ranges, in_lanes(times), &is_before);
+            for ((id, [start, end]), split) in ids.iter_mut().zip(ranges).zip(splits) {
                 let position = split.wrapping_sub(u32::from(!forward));
                 *id = std::hint::select_unpredictable(
                     (position >= start) & (position < end),

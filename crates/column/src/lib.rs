@@ -13,6 +13,7 @@ pub mod key;
 mod native;
 pub mod parse;
 pub mod pattern;
+pub mod search;
 pub mod select;
 pub mod simd;
 mod spread;

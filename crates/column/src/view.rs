@@ -158,21 +158,9 @@ pub fn prefetch_text(views: &[View], row: usize, heap: &[u8]) {
 /// Like `copy_from_slice`, and quicker for text.
 #[inline(always)]
 pub fn copy_text(to: &mut [u8], from: &[u8]) {
-    #[inline(always)]
-    fn both_ends<const BYTES: usize>(to: &mut [u8], from: &[u8]) {
-        let last = from.len() - BYTES..from.len();
-        to[..BYTES].copy_from_slice(&from[..BYTES]);
-        to[last.clone()].copy_from_slice(&from[last]);
-    }
-    match from.len() {
-        16..=32 => both_ends::<16>(to, from),
-        8..16 => both_ends::<8>(to, from),
-        4..8 => both_ends::<4>(to, from),
-        2..4 => both_ends::<2>(to, from),
-        1 => to[0] = from[0],
-        0 => {}
-        _ => to.copy_from_slice(from),
-    }
+    let Some((first, last)) = covering_words(from) else { return to.copy_from_slice(from) };
+    to[..16].copy_from_slice(first);
+    to[from.len() - 16..from.len()].copy_from_slice(last);
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The files that a path, folder or glob stands for.
 
+use std::fs::Metadata;
 use std::path::Path;
 
 use cupful_column::{Error, Result};
@@ -89,8 +90,8 @@ fn list_local(pattern: &str) -> Result<Vec<FileEntry>> {
     }
     for path in glob::glob_with(pattern, GLOB_OPTIONS).map_err(|cause| bad_glob(pattern, &cause))? {
         let path = path.map_err(|cause| Error::io(pattern, cause.into()))?;
-        if path.is_file() {
-            add(&path, &mut entries)?;
+        if let Some(metadata) = path.metadata().ok().filter(Metadata::is_file) {
+            entries.push(entry_of(&path, &metadata)?);
         }
     }
     Ok(entries)
@@ -118,13 +119,17 @@ fn add(path: &Path, entries: &mut Vec<FileEntry>) -> Result<()> {
             path.display()
         )));
     }
+    entries.push(entry_of(path, &metadata)?);
+    Ok(())
+}
+
+fn entry_of(path: &Path, metadata: &Metadata) -> Result<FileEntry> {
     let path = path
         .to_str()
         .ok_or_else(|| Error::data(format!("{}: the name is not UTF-8", path.display())))?;
-    entries.push(FileEntry {
+    Ok(FileEntry {
         path: path.into(),
         bytes: metadata.len(),
         version: format!("{:?}", metadata.modified().ok()),
-    });
-    Ok(())
+    })
 }

@@ -7,6 +7,7 @@
 use std::cmp::Ordering;
 
 use cupful_column::compare::{Comparator, comparator};
+use cupful_column::search::{LANES, in_lanes, split_points};
 use cupful_column::{Array, Buffer, Cells, NO_ROW, Native, Pool, Result, View, with_native};
 
 use crate::{Inequality, Side};
@@ -35,33 +36,43 @@ pub(crate) fn narrow(
     ranges: &mut [[u32; 2]],
 ) {
     #[inline(always)]
-    fn search<T>(
-        (builds, probes): (&[T], &[T]),
+    fn search<T: Copy>(
+        builds: &[T],
+        probes: &[T],
         ranges: &mut [[u32; 2]],
         keeps_start: bool,
-        or_equal: bool,
-        order: impl Fn(&T, &T) -> Ordering,
+        is_before: impl Fn(T, T) -> bool,
     ) {
-        let before = if keeps_start == or_equal { Ordering::Greater } else { Ordering::Equal };
-        let mut split = 0;
-        for ([start, end], probe) in ranges.iter_mut().zip(probes) {
-            let is_before = |build: &T| order(build, probe) < before;
+        let mut last = 0;
+        for (ranges, probes) in ranges.chunks_mut(LANES).zip(probes.chunks(LANES)) {
             // Probes often come nearly in order, and then most split where the last did.
-            let is_same = (*start..=*end).contains(&split)
-                && (split == *start || is_before(&builds[split as usize - 1]))
-                && (split == *end || !is_before(&builds[split as usize]));
-            if !is_same {
-                split = *start
-                    + builds[*start as usize..*end as usize].partition_point(is_before) as u32;
-            }
-            *(if keeps_start { end } else { start }) = split;
+            let is_same = |(&[start, end], &probe): (&[u32; 2], &T)| {
+                (start..=end).contains(&last)
+                    && (last == start || is_before(builds[last as usize - 1], probe))
+                    && (last == end || !is_before(builds[last as usize], probe))
+            };
+            let splits = match ranges.iter().zip(probes).all(is_same) {
+                true => [last; LANES],
+                false => split_points(builds, in_lanes(ranges), in_lanes(probes), &is_before),
+            };
+            ranges
+                .iter_mut()
+                .zip(splits)
+                .for_each(|(range, split)| range[usize::from(keeps_start)] = split);
+            last = splits[LANES - 1];
         }
     }
-    let (keeps_start, or_equal) = (inequality.order_of(side).is_lt(), inequality.or_equal);
-    let (build_heap, probe_heap): (&[u8], &[u8]) = (build.heap(), probe.heap());
+    let keeps_start = inequality.order_of(side).is_lt();
+    let (equal_is_before, heaps): (_, [&[u8]; 2]) =
+        (keeps_start == inequality.or_equal, [build.heap(), probe.heap()]);
     with_native!(build.data_type(),
-        T => search((build.values(), probe.values()), ranges, keeps_start, or_equal, |&left: &T, &right| left.sql_order(right)),
-        _ => search((build.values(), probe.values()), ranges, keeps_start, or_equal, |left: &View, right| left.order(build_heap, right, probe_heap)));
+    T => match equal_is_before {
+        true => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| !other.sql_less(own)),
+        false => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| own.sql_less(other)),
+    },
+    _ => search(build.values(), probe.values(), ranges, keeps_start, |own: View, other| {
+        own.order(heaps[0], &other, heaps[1]).then(if equal_is_before { Ordering::Less } else { Ordering::Greater }).is_lt()
+    }));
     probe.validity().for_each_null(probe.len(), |row| ranges[row] = [0, 0]);
 }
 

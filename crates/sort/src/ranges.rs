@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cupful_column::search::{LANES, in_lanes, split_points};
 use cupful_column::{Array, Batch, BatchBuilder, Buffer, Pool, Result, Vector};
 use cupful_spill::{Partition, Router, Workspace};
 
@@ -70,34 +71,17 @@ impl RangeRouter {
 
 /// For each word, how many of the sorted bounds are less.
 fn count_below(bounds: &[u64], words: &[u64], counts: &mut [u32]) {
-    /// So many searches advance together, since each step of one waits for the last.
-    const LANES: usize = 8;
-    let below = |word: u64| bounds.partition_point(|&bound| bound < word);
     let (least, most) = extremes(words);
-    let (first, span) = (below(least), below(most).saturating_sub(below(least)));
-    if span == 0 {
-        return counts.fill(first as u32);
+    let range =
+        [least, most.max(least)].map(|word| bounds.partition_point(|&bound| bound < word) as u32);
+    if range[0] == range[1] {
+        return counts.fill(range[0]);
     }
-    let ((chunks, rest), (count_chunks, rest_counts)) =
-        (words.as_chunks::<LANES>(), counts.as_chunks_mut::<LANES>());
-    for (words, counts) in chunks.iter().zip(count_chunks) {
-        let (mut bases, mut length) = ([first; LANES], span);
-        while length > 1 {
-            let half = length / 2;
-            for (base, &word) in bases.iter_mut().zip(words) {
-                *base = std::hint::select_unpredictable(
-                    bounds[*base + half] < word,
-                    *base + half,
-                    *base,
-                );
-            }
-            length -= half;
-        }
-        *counts = std::array::from_fn(|lane| {
-            bases[lane] as u32 + u32::from(bounds[bases[lane]] < words[lane])
-        });
+    for (words, counts) in words.chunks(LANES).zip(counts.chunks_mut(LANES)) {
+        let found =
+            split_points(bounds, [range; LANES], in_lanes(words), |bound, word| bound < word);
+        counts.iter_mut().zip(found).for_each(|(count, found)| *count = found);
     }
-    rest.iter().zip(rest_counts).for_each(|(&word, count)| *count = below(word) as u32);
 }
 
 impl Router for RangeRouter {

@@ -1,6 +1,6 @@
 //! Functions on text. Positions and lengths count characters, from 1.
 
-use cupful_column::{Array, DataType, Result, View, copy_text, simd};
+use cupful_column::{Array, DataType, Result, View, simd};
 
 use crate::Function;
 use crate::kernel::{Row, by_row, kernel};
@@ -183,37 +183,26 @@ pub const FUNCTIONS: &[Function] = &[
     ),
     Function::new(&["replace"], "replace(text, from, to)", "With every `from` replaced.", |args| {
         args.expect(3, &[TEXT, TEXT, TEXT])?;
-        let mut finder = memchr::memmem::Finder::new("").into_owned();
+        let (mut finder, mut result) = (memchr::memmem::Finder::new("").into_owned(), Vec::new());
         let varies = args.exprs[1].as_literal().is_none();
         by_row(TEXT, move |row, out| {
-            let (text, from, to) = (row.bytes(0), row.bytes(1), row.bytes(2));
+            let (mut rest, from) = (row.bytes(0), row.bytes(1));
             if (varies || finder.needle().is_empty()) && finder.needle() != from {
                 finder = memchr::memmem::Finder::new(from).into_owned();
             }
-            let find =
-                |rest: &[u8]| (1..=rest.len()).contains(&from.len()).then(|| finder.find(rest))?;
-            let Some(first) = find(text) else { return out.push_bytes(text) };
-            let places = || {
-                std::iter::successors(Some(first), |at| {
-                    Some(at + from.len() + find(&text[at + from.len()..])?)
-                })
-            };
-            let count = places().count();
-            let length =
-                (text.len() - count * from.len()).saturating_add(count.saturating_mul(to.len()));
-            row.check_length(length)?;
-            out.push_with(length, |mut room| {
-                let mut write = |part: &[u8]| {
-                    copy_text(room.split_off_mut(..part.len()).unwrap_or_default(), part)
-                };
-                let (mut start, mut at) = (0, first);
-                for left in (0..count).rev() {
-                    write(&text[start..at]);
-                    write(to);
-                    start = at + from.len();
-                    at = start + if left > 0 { find(&text[start..]).unwrap_or(0) } else { 0 };
-                }
-                write(&text[start..]);
+            result.clear();
+            while (1..=rest.len()).contains(&from.len())
+                && let Some(at) = finder.find(rest)
+            {
+                result.extend_from_slice(&rest[..at]);
+                result.extend_from_slice(row.bytes(2));
+                rest = &rest[at + from.len()..];
+                row.check_length(result.len())?;
+            }
+            out.push_with(result.len() + rest.len(), |text| {
+                let (start, end) = text.split_at_mut(result.len());
+                start.copy_from_slice(&result);
+                end.copy_from_slice(rest);
             })
         })
     }),
