@@ -29,6 +29,8 @@ pub struct Groups {
 
 pub type Batches = Box<dyn FnMut() -> Result<Option<Batch>> + Send>;
 
+type Stretches = Box<dyn FnMut() -> Result<Option<(u64, Batches)>> + Send>;
+
 impl Groups {
     pub(crate) fn loaded(
         space: &Arc<Workspace>,
@@ -78,10 +80,7 @@ impl Groups {
     }
 
     /// Like [`Self::batches`], in consecutive stretches that can be read side by side, each with its first position.
-    pub fn stretches(
-        &self,
-        columns: Vec<usize>,
-    ) -> Box<dyn FnMut() -> Result<Option<(u64, Batches)>> + Send> {
+    pub fn stretches(&self, columns: Vec<usize>) -> Stretches {
         let Store::Stored(rows, _) = &self.store else {
             let mut whole = Some((0, self.batches(columns)));
             return Box::new(move || Ok(whole.take()));

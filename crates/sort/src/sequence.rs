@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cupful_column::{Array, Bitmap, Buffer, Builder, DataType, NO_ROW, Result, View, with_width};
+use cupful_column::{
+    Array, Bitmap, Buffer, Builder, DataType, NO_ROW, Result, View, copy_text, with_width,
+};
 use cupful_spill::{Cursor, Tape, TapeWriter, Workspace};
 
 /// In a list of positions, stands for a null.
@@ -152,7 +154,6 @@ impl SequenceReader {
             );
         }
         if let &[first, .., last] = positions
-            && !data_type.is_view()
             && positions
                 .iter()
                 .zip(0..)
@@ -181,14 +182,25 @@ impl SequenceReader {
 
     fn read_run(&mut self, first: u64, count: usize) -> Result<Array> {
         let (pool, data_type) = (&self.sequence.space.pool, self.sequence.data_type);
-        let mut values = Buffer::<u8>::scratch(pool, count * data_type.width())?;
-        self.values.values.read(first * data_type.width() as u64, &mut values)?;
         let mut validity = None;
         if let Some(valid) = &mut self.values.valid {
             let mut flags = Buffer::scratch(pool, count)?;
             valid.read(first, &mut flags)?;
             validity = Bitmap::from_fn(pool, count, |row| flags[row] != 0)?;
         }
+        if data_type.is_view() {
+            let mut starts = Buffer::<u64>::scratch(pool, count + 1)?;
+            self.values.values.read(first * 8, bytemuck::cast_slice_mut(&mut starts))?;
+            let mut text = Buffer::scratch(pool, (starts[count] - starts[0]) as usize)?;
+            self.heap.read(starts[0], &mut text)?;
+            let view = |ends: &[u64]| {
+                View::within(&text, (ends[0] - starts[0]) as usize, (ends[1] - ends[0]) as usize)
+            };
+            let views = Buffer::collect(pool, starts.windows(2).map(view))?;
+            return Ok(Array::from_views(data_type, views, validity, text.freeze()));
+        }
+        let mut values = Buffer::<u8>::scratch(pool, count * data_type.width())?;
+        self.values.values.read(first * data_type.width() as u64, &mut values)?;
         Ok(Array::from_parts(data_type, values.freeze(), validity, Default::default(), 0))
     }
 
@@ -241,10 +253,19 @@ impl SequenceWriter {
         if !self.data_type.is_view() {
             return self.values.extend(array.value_bytes());
         }
-        for view in array.values::<View>() {
-            self.longest = self.longest.max(view.len());
-            self.heap.extend(view.bytes(array.heap()))?;
-            self.values.extend(&self.heap.len().to_ne_bytes())?;
+        let (pool, views) = (&self.space.pool, array.values::<View>());
+        self.longest = views.iter().map(View::len).fold(self.longest, usize::max);
+        // Rows can share their text, so a batch's may be far more than its heap.
+        for views in views.chunks((self.space.tuning.batch_bytes / array.longest().max(1)).max(1)) {
+            let mut text = Buffer::scratch(pool, views.iter().map(View::len).sum())?;
+            let (mut ends, mut end) = (Buffer::<u64>::scratch(pool, views.len())?, 0);
+            for (slot, view) in ends.iter_mut().zip(views) {
+                copy_text(&mut text[end..end + view.len()], view.bytes(array.heap()));
+                end += view.len();
+                *slot = self.heap.len() + end as u64;
+            }
+            self.heap.extend(&text)?;
+            self.values.extend(bytemuck::cast_slice(&ends))?;
         }
         Ok(())
     }
