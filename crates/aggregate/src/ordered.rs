@@ -245,7 +245,9 @@ impl Current {
                     });
                     let lows = Buffer::collect(pool, places.clone().map(|place| place.0))?;
                     let highs = Buffer::collect(pool, places.clone().map(|place| place.1))?;
-                    let ends = [self.reader.take(&lows)?, self.reader.take(&highs)?];
+                    let low = self.reader.take(&lows)?;
+                    let ends =
+                        [low.clone(), if discrete { low } else { self.reader.take(&highs)? }];
                     let weights = Buffer::collect(pool, places.map(|place| place.2))?;
                     quantile::combine(pool, (fraction, discrete), ends, &weights)?
                 }

@@ -11,6 +11,7 @@ use crate::spec::with_time;
 
 /// What a timeline takes for each row, beside the row.
 pub(crate) const ROW_BYTES: usize = 64;
+
 pub(crate) struct Timeline {
     keys: KeyTable,
     /// Each key's positions, without its null times.

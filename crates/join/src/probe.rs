@@ -19,8 +19,6 @@ use crate::{Output, Side};
 
 /// Short runs of indexes are written in whole groups of this many, to avoid a branch on their length.
 const GROUP: usize = 16;
-/// One row's pairs make a batch of their own if they fill this share of one.
-const LONG_RUN_SHARE: usize = 4;
 
 pub(crate) struct ProbeStage(pub Arc<Table>);
 
@@ -108,8 +106,9 @@ impl Prober {
         let (table, pool) = (&*self.table, &self.table.space.pool);
         let (mut candidates, is_exhaustive) =
             (Buffer::new(pool), self.residual.is_some() || table.emit.pairs);
+        let quota = if table.emit.pairs || table.tracks_matches() { u32::MAX } else { 1 };
         if table.is_crossed() && is_exhaustive && table.rows <= batch.rows() {
-            let (crossed, quota) = (0..table.rows as u32, table.first_quota());
+            let crossed = 0..table.rows as u32;
             self.current =
                 Some(Current { batch, crossed, candidates, matched, next_row: 0, quota });
             return Ok(());
@@ -141,7 +140,6 @@ impl Prober {
                 .for_each(|&range| table.mark_range(range));
             candidates.truncate(if table.emit.pairs { usize::MAX } else { 0 });
         }
-        let quota = table.first_quota();
         let pairs: u64 = candidates.iter().map(|[start, end]| u64::from(end - start)).sum();
         let batch =
             if pairs > 2 * batch.rows() as u64 { with_dictionaries(pool, batch)? } else { batch };
@@ -217,10 +215,9 @@ impl Operator for Prober {
     }
 }
 
-impl Table {
-    fn first_quota(&self) -> u32 {
-        if self.emit.pairs || self.tracks_matches() { u32::MAX } else { 1 }
-    }
+/// One row's pairs make a batch of their own if they fill a quarter of one.
+fn is_long_run(pairs: u32, max_pairs: usize) -> bool {
+    pairs as usize * 4 >= max_pairs
 }
 
 impl Current {
@@ -240,7 +237,7 @@ impl Current {
         let [start, end] =
             self.candidates.get_mut(row).filter(|_| wants_all || self.matched[row] == 0)?;
         let taken = (*end - *start).min(self.quota).min(max_pairs as u32);
-        if taken as usize * LONG_RUN_SHARE < max_pairs {
+        if !is_long_run(taken, max_pairs) {
             return None;
         }
         *start += taken;
@@ -301,7 +298,7 @@ impl Current {
             let taken = ((end - start).min(self.quota) as usize).min(max_pairs - count);
             if count > 0
                 && pruning.is_none()
-                && (end - start).min(self.quota) as usize * LONG_RUN_SHARE >= max_pairs
+                && is_long_run((end - start).min(self.quota), max_pairs)
             {
                 break;
             }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cupful_expr::{ColumnId, Expr};
 
-use crate::{Ids, Node, Plan, Source};
+use crate::{Column, Ids, Node, Plan, Source};
 
 pub(crate) struct Reused {
     plan: Plan,
@@ -25,6 +25,10 @@ impl Reused {
             )
         };
         Self { shared_as: (plan.any(&is_costly) || plan.is_volatile()).then(|| ids.next()), plan }
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        self.plan.columns()
     }
 
     /// One reading, which has the columns of the plan.

@@ -11,7 +11,7 @@ use cupful_sort::{Batches, GroupReader, GroupSorter, GroupSpec, Groups, SortKey}
 use cupful_spill::{Piece, Workspace};
 
 use crate::evaluation::{Evaluation, Prepared, Spec};
-use crate::{Bound, Units, Window, totals};
+use crate::{Bound, Window, totals};
 
 /// What a function may keep for each row of a partition in memory.
 const FUNCTION_ROW_BYTES: usize = 12;
@@ -26,10 +26,9 @@ pub fn window(
     order: Vec<SortKey>,
     mut windows: Vec<Window>,
 ) -> Result<Pipeline> {
-    // With no order, the whole partition ties with each row.
-    for Window { frame, .. } in windows.iter_mut().filter(|_| order.is_empty()) {
+    for Window { frame, .. } in &mut windows {
         for bound in [&mut frame.start, &mut frame.end] {
-            if *bound == Bound::Offset(Units::Peers, 0) {
+            if bound.is_open(!order.is_empty()) {
                 *bound = Bound::Unbounded;
             }
         }

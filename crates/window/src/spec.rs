@@ -41,6 +41,16 @@ impl WindowFunction {
         }
     }
 
+    /// The aggregate that it is, and whether that is `DISTINCT`, if its frame is its whole partition.
+    pub fn as_total<C>(&self, frame: &Frame<C>, has_order: bool) -> Option<(Function, bool)> {
+        match self {
+            _ if !frame.start.is_open(has_order) || !frame.end.is_open(has_order) => None,
+            Self::Aggregate(function) => Some((function.clone(), false)),
+            Self::CountDistinct => Some((Function::Count, true)),
+            _ => None,
+        }
+    }
+
     pub fn uses_frame(&self) -> bool {
         !matches!(self, Self::Ranking(_) | Self::Shift { .. })
     }
@@ -64,6 +74,13 @@ pub enum Bound<C = usize> {
         key: C,
         limit: C,
     },
+}
+
+impl<C> Bound<C> {
+    /// Whether it reaches the partition's end. With no order, the whole partition ties with each row.
+    pub(crate) fn is_open(&self, has_order: bool) -> bool {
+        matches!((self, has_order), (Self::Unbounded, _) | (Self::Offset(Units::Peers, 0), false))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

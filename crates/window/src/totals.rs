@@ -1,24 +1,15 @@
 //! Aggregates of all the rows, beside each of them, which need no sort and no single thread.
 
-use cupful_aggregate::{Aggregate, Function, aggregate};
+use cupful_aggregate::{Aggregate, aggregate};
 use cupful_column::{DataType, Result, Vector};
 use cupful_pipeline::{Context, Pipeline, Spool};
 
-use crate::{Bound, Window, WindowFunction};
+use crate::Window;
 
-/// What the window is as an aggregate, if its frame is its whole partition.
+/// What a window with no order is as an aggregate, if its frame is its whole partition.
 pub(crate) fn as_aggregate(Window { function, args, frame }: &Window) -> Option<Aggregate> {
-    let whole = |function: &Function| {
-        (frame.start == Bound::Unbounded && frame.end == Bound::Unbounded)
-            .then(|| Aggregate::new(function.clone(), &args[..]))
-    };
-    match function {
-        WindowFunction::Aggregate(function) => whole(function),
-        WindowFunction::CountDistinct => {
-            Some(Aggregate { distinct: true, ..whole(&Function::Count)? })
-        }
-        _ => None,
-    }
+    let (function, distinct) = function.as_total(frame, false)?;
+    Some(Aggregate { distinct, ..Aggregate::new(function, &args[..]) })
 }
 
 pub(crate) fn with_totals(

@@ -2,11 +2,9 @@
 //!
 //! The rows then pass a small table, and are neither partitioned nor sorted.
 
-use cupful_aggregate::Function;
 use cupful_column::Result;
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::JoinKind;
-use cupful_window::{Bound, Units, WindowFunction};
 
 use crate::reuse::Reused;
 use crate::{AggregateCall, Ids, Node, Plan, WindowCall, WindowKey};
@@ -41,15 +39,6 @@ pub fn apply(ids: &Ids, plan: &mut Plan) -> Result<()> {
 }
 
 fn as_total(key: &WindowKey, call: &WindowCall) -> Option<AggregateCall> {
-    let is_open = |bound: &Bound<Expr>| {
-        *bound == Bound::Unbounded
-            || key.order.is_empty() && *bound == Bound::Offset(Units::Peers, 0)
-    };
-    let (function, distinct) = match &call.function {
-        _ if !is_open(&call.frame.start) || !is_open(&call.frame.end) => return None,
-        WindowFunction::Aggregate(function) => (function.clone(), false),
-        WindowFunction::CountDistinct => (Function::Count, true),
-        _ => return None,
-    };
+    let (function, distinct) = call.function.as_total(&call.frame, !key.order.is_empty())?;
     Some(AggregateCall { function, args: call.args.clone(), distinct, order: Vec::new() })
 }

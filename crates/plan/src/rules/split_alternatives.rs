@@ -117,7 +117,7 @@ impl Split<'_> {
         for (outer, kept, other) in [(JoinKind::Left, left, right), (JoinKind::Right, right, left)]
         {
             if kind == outer || kind == JoinKind::Full {
-                let absent = other.read(self.ids).columns().into_iter();
+                let absent = other.columns().into_iter();
                 let nulls =
                     absent.map(|column| (column.id, Expr::null(column.data_type))).collect();
                 parts.push(self.filtered(kept.read(self.ids), other, false)?.with_columns(nulls));
