@@ -2,7 +2,7 @@
 
 use cupful_column::Result;
 use cupful_expr::Expr;
-use cupful_plan::{Column, JoinKind, Node, Plan};
+use cupful_plan::{Column, JoinKind, Node, Plan, Sides};
 
 use crate::Planner;
 use crate::fragment::Fragment;
@@ -12,28 +12,18 @@ const MAX_BROADCAST_BYTES: u64 = 32 << 20;
 
 /// For each side, what must equal the other side's.
 fn equated(plan: &Plan) -> [Vec<Expr>; 2] {
-    let ids = [0, 1].map(|side| plan.inputs[side].column_ids());
-    let is_of =
-        |expr: &Expr, side: usize| expr.columns().is_subset(&ids[side]) && !expr.is_volatile();
+    let sides = Sides::new(&plan.inputs[0], &plan.inputs[1]);
     let pairs: Vec<_> = match &plan.node {
         Node::Asof { pairs, .. } => {
-            pairs[..pairs.len() - 1].iter().map(|[left, right]| (left, right)).collect()
+            let keys = pairs[..pairs.len() - 1].iter().map(<[Expr; 2]>::each_ref);
+            keys.filter(|pair| !pair.iter().any(|key| key.is_volatile())).collect()
         }
         Node::Join { conditions, .. } => {
-            let equalities =
-                conditions.iter().filter_map(|condition| match condition.as_call()? {
-                    ("=" | "<=>", [first, second]) => Some([(first, second), (second, first)]),
-                    _ => None,
-                });
-            equalities
-                .flatten()
-                .filter(|(left, right)| !left.is_constant() && !right.is_constant())
-                .collect()
+            conditions.iter().filter_map(|condition| sides.key(condition)).collect()
         }
         _ => Vec::new(),
     };
-    let usable = pairs.into_iter().filter(|(left, right)| is_of(left, 0) && is_of(right, 1));
-    usable.map(|(left, right)| (left.clone(), right.clone())).unzip().into()
+    pairs.into_iter().map(|[left, right]| (left.clone(), right.clone())).unzip().into()
 }
 
 impl Planner<'_> {

@@ -8,7 +8,7 @@ use cupful_column::Result;
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::{Inequality, JoinKind, JoinSpec, Key, Output, Side, Sieve};
 use cupful_pipeline::Pipeline;
-use cupful_plan::{Column, Plan};
+use cupful_plan::{Column, Plan, Sides};
 
 use cupful_spill::Partition;
 
@@ -60,22 +60,16 @@ impl Interpreter<'_> {
         mark: Option<ColumnId>,
         wanted: &[Column],
     ) -> Result<Pipeline> {
-        let (left_ids, mut inputs) =
-            (plans[0].column_ids(), [Inputs::default(), Inputs::default()]);
-        let side_of = |id: &ColumnId| if left_ids.contains(id) { Side::Left } else { Side::Right };
-        let only_side = |expr: &Expr| {
-            let mut sides = expr.columns().into_iter().map(|id| side_of(&id));
-            sides.next().filter(|&first| sides.all(|side| side == first) && !expr.is_volatile())
-        };
+        let sides = Sides::new(&plans[0], &plans[1]);
+        let mut inputs = [Inputs::default(), Inputs::default()];
         let (mut keys, mut inequalities, mut rest) = (Vec::new(), Vec::new(), Vec::new());
         for condition in conditions {
-            match condition.as_call() {
-                Some((name @ ("=" | "<=>" | "<" | "<=" | ">" | ">="), [first, second]))
-                    if only_side(first)
-                        .is_some_and(|side| only_side(second) == Some(side.other())) =>
-                {
-                    let is_flipped = only_side(first) == Some(Side::Right);
-                    let (left, right) = if is_flipped { (second, first) } else { (first, second) };
+            let call = condition.as_call().filter(|_| !condition.is_volatile());
+            match call.and_then(|(name, pair)| Some((name, sides.orient(pair)?))) {
+                Some((
+                    name @ ("=" | "<=>" | "<" | "<=" | ">" | ">="),
+                    ([left, right], is_flipped),
+                )) => {
                     let columns = [inputs[0].add(left), inputs[1].add(right)];
                     let order = if name.starts_with('<') == is_flipped {
                         Ordering::Greater
@@ -95,7 +89,8 @@ impl Interpreter<'_> {
             }
         }
         let mut locate = |column: &Column| {
-            (side_of(&column.id), inputs[side_of(&column.id) as usize].add(&column.expr()))
+            let side = sides.of_column(column.id);
+            (side, inputs[side as usize].add(&column.expr()))
         };
         let tested: Vec<_> =
             columns_of(&rest).iter().map(|column| (column.id, locate(column))).collect();
@@ -147,8 +142,8 @@ impl Interpreter<'_> {
                     let column = second.of(&inputs).0[*second.of(columns)].as_column();
                     let mut targets =
                         column.map_or(Vec::new(), |column| origins(second.of(plans), column));
-                    targets.retain(|&(_, scanned)| {
-                        scanned > 2.0 * rows && !context.tuning.skips_optimizer
+                    targets.retain(|target| {
+                        target.rows > 2.0 * rows && !context.tuning.skips_optimizer
                     });
                     targets
                 };
@@ -172,7 +167,7 @@ impl Interpreter<'_> {
                 {
                     self.sieves.push((
                         Arc::new(sieve),
-                        targets.into_iter().map(|(column, _)| column).collect(),
+                        targets.into_iter().map(|target| target.column).collect(),
                     ));
                 }
             }

@@ -7,24 +7,34 @@ use cupful_column::{Batch, Buffer, Pool, Result};
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::{Inequality, JoinKind, Side, Sieve};
 use cupful_pipeline::{Context, Pipeline, Spool};
-use cupful_plan::{Node, Plan};
+use cupful_plan::{Node, Plan, Source};
 use cupful_spill::Partition;
 
 /// A sieve that lets through more than this share of a batch is rested.
 const MAX_PASSING_PERCENT: usize = 70;
 const RESTED_BATCHES: u32 = 31;
 
-/// The scanned columns, with their scans' estimated rows, that equal `column` in every row of `plan`
+/// A column of a scan.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin {
+    pub column: ColumnId,
+    /// An estimate.
+    pub rows: f64,
+    has_statistics: bool,
+}
+
+/// The scanned columns that equal `column` in every row of `plan`
 /// where it is not null, and whose other rows can be dropped without changing those.
-pub(crate) fn origins(plan: &Plan, column: ColumnId) -> Vec<(ColumnId, f64)> {
+pub(crate) fn origins(plan: &Plan, column: ColumnId) -> Vec<Origin> {
     let below = |exprs: &[(ColumnId, Expr)]| {
         let source =
             exprs.iter().find(|(id, _)| *id == column).and_then(|(_, expr)| expr.as_column());
         source.map_or(Vec::new(), |source| origins(&plan.inputs[0], source))
     };
     match &plan.node {
-        Node::Scan { columns, .. } if columns.iter().any(|(own, _)| own.id == column) => {
-            vec![(column, plan.estimated_rows())]
+        Node::Scan { source, columns, .. } if columns.iter().any(|(own, _)| own.id == column) => {
+            let has_statistics = matches!(source, Source::Parquet(_) | Source::Stored(_));
+            vec![Origin { column, rows: plan.estimated_rows(), has_statistics }]
         }
         Node::Filter(_) | Node::Sort { limit: None, .. } => origins(&plan.inputs[0], column),
         Node::Project(exprs) | Node::Aggregate { keys: exprs, .. } => below(exprs),
@@ -63,11 +73,11 @@ pub(crate) fn bounds(
     rows: &[Partition],
     side: Side,
     inequality: &Inequality,
-    targets: &[(ColumnId, f64)],
+    targets: &[Origin],
 ) -> Result<Vec<Expr>> {
     let column = *side.of(&inequality.columns);
     let data_type = rows[0].types()[column];
-    if targets.is_empty() || data_type.is_view() {
+    if !targets.iter().any(|target| target.has_statistics) || data_type.is_view() {
         return Ok(Vec::new());
     }
     let (function, name) = if inequality.order_of(side).is_lt() {
@@ -78,10 +88,13 @@ pub(crate) fn bounds(
     let values = Pipeline::from_partitions(context, rows.to_vec()).pick(vec![column]);
     let extreme = aggregate(context, values, &[data_type], 0, &[Aggregate::new(function, [0])])?;
     let extreme = Spool::collect(context, extreme, &[data_type])?.load(context)?.column(0).value(0);
-    let bound = |&(id, _): &(ColumnId, f64)| {
+    let bound = |target: &Origin| {
         Expr::call(
             name,
-            [Expr::column(id, data_type), Expr::typed_literal(data_type, extreme.clone())],
+            [
+                Expr::column(target.column, data_type),
+                Expr::typed_literal(data_type, extreme.clone()),
+            ],
         )
     };
     targets.iter().map(bound).collect()

@@ -26,19 +26,12 @@ impl Relation {
             Error::query("an as-of join takes equalities of a left and a right value, and one condition on their times")
                 .with_help("write it like ON a.k = b.k AND a.t >= b.t, or with nearest(a.t, b.t); within(a.t, b.t, limit) sets a tolerance")
         };
-        let sides = [self.plan.column_ids(), right.plan.column_ids()];
+        let sides = crate::Sides::new(&self.plan, &right.plan);
         // The pair as left then right, in their common type, and whether that swapped them.
-        let orient = |pair: &[Expr]| {
-            let is_of = |index: usize, side: usize| {
-                !pair[index].columns().is_empty() && pair[index].columns().is_subset(&sides[side])
-            };
-            let (swapped, common) = (is_of(0, 1) && is_of(1, 0), coerce::common_type_of(pair)?);
-            let side = |side: usize| pair[side ^ usize::from(swapped)].clone().cast(common);
-            if swapped || (is_of(0, 0) && is_of(1, 1)) {
-                Ok(([side(0)?, side(1)?], swapped))
-            } else {
-                Err(invalid())
-            }
+        let orient = |pair: &[Expr]| -> Result<_> {
+            let common = coerce::common_type_of(pair)?;
+            let ([left, right], swapped) = sides.orient(pair).ok_or_else(invalid)?;
+            Ok(([left.clone().cast(common)?, right.clone().cast(common)?], swapped))
         };
         let (mut keys, mut times, mut directions, mut allows_exact, mut limits) =
             (Vec::new(), Vec::new(), Vec::new(), true, Vec::new());

@@ -17,6 +17,7 @@ mod sample;
 mod selection;
 mod series;
 mod sets;
+mod sides;
 mod source;
 mod upkeep;
 
@@ -35,5 +36,6 @@ pub use reshape::Pivot;
 pub use rules::optimize;
 pub use sample::SampleSize;
 pub use selection::Selection;
+pub use sides::Sides;
 pub use source::Source;
 pub use upkeep::{Groups, Upkeep};

@@ -27,8 +27,8 @@ pub(crate) struct Disk {
     settings: SpillSettings,
     cancel: Cancel,
     files: Mutex<Files>,
-    /// Bundles with pages in memory, oldest first.
-    resident: Mutex<VecDeque<Weak<Mutex<Bundle>>>>,
+    /// Bundles with pages in memory, oldest first, and the thread that wrote each.
+    resident: Mutex<VecDeque<(ThreadId, Weak<Mutex<Bundle>>)>>,
     written_bytes: Arc<AtomicU64>,
     pub profile: std::sync::OnceLock<crate::Profile>,
     pub squeezer: crate::squeeze::Squeezer,
@@ -77,11 +77,19 @@ impl Disk {
     pub fn enlist(&self, bundle: Weak<Mutex<Bundle>>) {
         let mut resident = self.resident.lock();
         if resident.len() == resident.capacity() {
-            resident.retain(|bundle| bundle.strong_count() > 0);
+            resident.retain(|(_, bundle)| bundle.strong_count() > 0);
             let live = resident.len();
             resident.reserve(live);
         }
-        resident.push_back(bundle);
+        resident.push_back((std::thread::current().id(), bundle));
+    }
+
+    /// One of the oldest, and this thread's if it can be: another's would be written to the file that its owner is writing.
+    fn next_to_evict(&self) -> Option<Weak<Mutex<Bundle>>> {
+        const CANDIDATES: usize = 256;
+        let (thread, mut resident) = (std::thread::current().id(), self.resident.lock());
+        let own = resident.iter().take(CANDIDATES).position(|(owner, _)| *owner == thread);
+        resident.remove(own.unwrap_or(0)).map(|(_, bundle)| bundle)
     }
 
     fn error(&self, cause: std::io::Error) -> Error {
@@ -149,7 +157,7 @@ impl Drop for Disk {
 impl Reclaim for Disk {
     fn reclaim(&self) -> Result<bool> {
         loop {
-            let Some(bundle) = self.resident.lock().pop_front() else { return Ok(false) };
+            let Some(bundle) = self.next_to_evict() else { return Ok(false) };
             let Some(bundle) = bundle.upgrade() else { continue };
             let mut bundle = bundle.lock();
             bundle.is_enlisted = false;

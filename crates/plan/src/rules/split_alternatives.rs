@@ -1,14 +1,12 @@
 //! Makes a join on `a OR b` one join for each alternative, so that each has a key and no pair is compared in vain.
 
-use std::collections::BTreeSet;
-
 use cupful_column::{DataType, Result};
-use cupful_expr::{ColumnId, Expr, Kind};
+use cupful_expr::{Expr, Kind};
 use cupful_join::JoinKind;
 
 use super::push_filters;
 use crate::reuse::Reused;
-use crate::{Ids, Node, Plan};
+use crate::{Ids, Node, Plan, Sides};
 
 const MAX_ALTERNATIVES: usize = 8;
 /// Against fewer rows, comparing all pairs is as quick as reading the other side again.
@@ -20,11 +18,11 @@ pub fn apply(ids: &Ids, plan: &mut Plan) -> Result<()> {
     if !conditions.iter().any(|condition| condition.kind == Kind::Or) {
         return Ok(());
     }
-    let sides = Sides([0, 1].map(|side| plan.inputs[side].column_ids()));
-    let Some(chosen) = conditions.iter().position(|condition| sides.can_split(condition)) else {
+    let sides = Sides::new(&plan.inputs[0], &plan.inputs[1]);
+    let Some(chosen) = conditions.iter().position(|condition| can_split(&sides, condition)) else {
         return Ok(());
     };
-    if conditions.iter().any(|condition| sides.is_key(condition) || condition.is_volatile())
+    if conditions.iter().any(|condition| sides.key(condition).is_some() || condition.is_volatile())
         || plan.inputs.iter().any(|input| input.estimated_rows() < LEAST_ROWS)
     {
         return Ok(());
@@ -48,30 +46,16 @@ pub fn apply(ids: &Ids, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-struct Sides([BTreeSet<ColumnId>; 2]);
-
-impl Sides {
-    fn of(&self, expr: &Expr) -> Option<usize> {
-        let columns = expr.columns();
-        self.0.iter().position(|side| !columns.is_empty() && columns.is_subset(side))
-    }
-
-    fn is_key(&self, term: &Expr) -> bool {
-        matches!(term.as_call(), Some(("=" | "<=>", [first, second]))
-            if self.of(first).is_some_and(|side| self.of(second) == Some(1 - side)))
-    }
-
-    /// Keys are computed for all rows, so no term may have been guarding another against an error.
-    fn can_split(&self, condition: &Expr) -> bool {
-        let has_key =
-            |one: &Expr| one.clone().into_conjuncts().iter().any(|term| self.is_key(term));
-        let alternatives = || condition.args.iter();
-        condition.kind == Kind::Or
-            && condition.args.len() <= MAX_ALTERNATIVES
-            && alternatives().any(has_key)
-            && alternatives().all(|one| has_key(one) || self.of(one).is_some())
-            && (condition.cannot_fail() || alternatives().all(|one| self.is_key(one)))
-    }
+/// Keys are computed for all rows, so no term may have been guarding another against an error.
+fn can_split(sides: &Sides, condition: &Expr) -> bool {
+    let is_key = |term: &Expr| sides.key(term).is_some();
+    let has_key = |one: &Expr| one.clone().into_conjuncts().iter().any(is_key);
+    let alternatives = || condition.args.iter();
+    condition.kind == Kind::Or
+        && condition.args.len() <= MAX_ALTERNATIVES
+        && alternatives().any(has_key)
+        && alternatives().all(|one| has_key(one) || sides.of(one).is_some())
+        && (condition.cannot_fail() || alternatives().all(is_key))
 }
 
 struct Split<'a> {
