@@ -22,7 +22,7 @@ pub fn vectorized<R>(kernel: impl FnOnce() -> R) -> R {
 pub fn writing<T, R>(out: &mut [T], kernel: impl FnOnce(&mut [T]) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     if has_avx2() {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,lzcnt")]
+        #[target_feature(enable = "avx2,bmi1,bmi2,fma,popcnt,lzcnt")]
         fn with_avx2<T, R>(out: &mut [T], kernel: impl FnOnce(&mut [T]) -> R) -> R {
             kernel(out)
         }
@@ -48,13 +48,14 @@ pub fn collect<T: Pod>(pool: &Pool, values: impl ExactSizeIterator<Item = T>) ->
     Ok(buffer)
 }
 
-/// Whether the CPU has AVX2 and the bit instructions that came with it.
+/// Whether the CPU has AVX2 and the instructions that came with it.
 #[cfg(target_arch = "x86_64")]
 #[inline]
 pub fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")
+        && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("popcnt")
         && is_x86_feature_detected!("lzcnt")
 }

@@ -109,6 +109,7 @@ FORMS = {
         "floor({real})",
         "ceil({real})",
         "round({real})",
+        "round({int} / 200, 2)",
         "abs({real})",
         "({int})::DOUBLE",
         "epoch({date})",

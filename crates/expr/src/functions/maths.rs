@@ -42,10 +42,10 @@ pub const FUNCTIONS: &[Function] = &[
         }), _ => Err(args.mismatch()))
     }),
     Function::new(&["round"], "round(x[, places])", "Rounds, halves away from zero.", |args| {
-        round(args, f64::round, divide_rounding)
+        round(args, |x, lost| off_half(x, lost).round(), divide_rounding)
     }),
     Function::new(&["trunc"], "trunc(x[, places])", "Rounds towards zero.", |args| {
-        round(args, f64::trunc, |x, unit| x / unit)
+        round(args, |x, _| x.trunc(), |x, unit| x / unit)
     }),
     Function::new(&["floor"], "floor(x)", "Rounds down.", |args| {
         round_whole(args, f64::floor, i128::div_euclid)
@@ -116,10 +116,14 @@ pub const FUNCTIONS: &[Function] = &[
         "round_even(x[, places])",
         "Rounds, halves to an even digit.",
         |args| {
-            round(args, f64::round_ties_even, |x, unit| {
-                let away = divide_rounding(x, unit);
-                away - i128::from((x % unit).abs() * 2 == unit && away % 2 != 0) * x.signum()
-            })
+            round(
+                args,
+                |x, lost| off_half(x, lost).round_ties_even(),
+                |x, unit| {
+                    let away = divide_rounding(x, unit);
+                    away - i128::from((x % unit).abs() * 2 == unit && away % 2 != 0) * x.signum()
+                },
+            )
         },
     ),
     Function::new(&["pmod"], "pmod(a, b)", "The remainder, with the sign of b.", |args| {
@@ -192,13 +196,22 @@ fn round_whole(
     if args.type_of(0).is_integer() {
         return args.get(0).cast(DOUBLE).map(Binding::Rewrite);
     }
-    round(args, float, exact)
+    round(args, move |x, _| float(x), exact)
 }
 
+/// The double written 0.35 is a little less, yet ten times it is exactly 3.5. If scaling has put a value
+/// on a half, this gives the whole on the side that `lost` shows it came from.
+#[inline(always)]
+fn off_half(scaled: f64, lost: f64) -> f64 {
+    let is_false_tie = ((scaled - scaled.trunc()).abs() == 0.5) & (lost != 0.0);
+    if is_false_tie { (scaled + 0.5f64.copysign(lost)).copysign(scaled) } else { scaled }
+}
+
+/// `float` is given a scaled value, and a number with the sign of what scaling it lost.
 /// `exact` divides by a power of ten, rounding as `float` does.
 fn round(
     args: &mut Args<'_>,
-    float: impl Fn(f64) -> f64 + Copy + Send + 'static,
+    float: impl Fn(f64, f64) -> f64 + Copy + Send + 'static,
     exact: fn(i128, i128) -> i128,
 ) -> Result<Binding> {
     if args.len() == 1 {
@@ -208,10 +221,19 @@ fn round(
     args.coerce(1, DataType::Int32)?;
     let finite_or =
         |rounded: f64, otherwise: f64| if rounded.is_finite() { rounded } else { otherwise };
-    let to_fraction = move |x: f64, parts: f64| finite_or(float(x * parts) / parts, x);
+    let to_fraction = move |x: f64, parts: f64| {
+        let scaled = x * parts;
+        finite_or(float(scaled, x.mul_add(parts, -scaled)) / parts, x)
+    };
     let to_places = move |x: f64, places: i32| match 10f64.powi(places.saturating_abs()) {
         parts if places >= 0 => to_fraction(x, parts),
-        unit => finite_or(float(x / unit) * unit, if x.is_finite() { 0.0 } else { x }),
+        unit => {
+            let scaled = x / unit;
+            finite_or(
+                float(scaled, scaled.mul_add(-unit, x)) * unit,
+                if x.is_finite() { 0.0 } else { x },
+            )
+        }
     };
     let input = args.type_of(0);
     match input {
@@ -224,7 +246,7 @@ fn round(
         _ => {
             args.coerce(0, DOUBLE)?;
             return match args.get(1).folded().as_literal().and_then(Value::stored) {
-                Some(0) => kernel(DOUBLE, move |call| call.zip(|x: f64, _: i32| float(x))),
+                Some(0) => kernel(DOUBLE, move |call| call.zip(|x: f64, _: i32| float(x, 0.0))),
                 Some(places @ 1..) => {
                     let parts = 10f64.powi(places as i32);
                     kernel(DOUBLE, move |call| call.zip(|x: f64, _: i32| to_fraction(x, parts)))
