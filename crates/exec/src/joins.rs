@@ -134,7 +134,8 @@ impl Interpreter<'_> {
             (self.context, self.compute(first.of(plans), &first.of(&inputs).0)?);
         let (second, keys, inequalities) =
             (first.other(), spec.keys.clone(), spec.inequalities.clone());
-        cupful_join::join(context, spec, first, pipeline, |firsts| {
+        let second_rows = second.of(plans).estimated_rows();
+        cupful_join::join(context, spec, first, pipeline, second_rows, |firsts| {
             let (known, known_bounds) = (self.sieves.len(), self.bounds.len());
             if let Some(firsts) = firsts {
                 let rows = firsts.iter().map(Partition::rows).sum::<u64>() as f64;

@@ -15,32 +15,40 @@ use crate::{JoinSpec, Side, zones};
 
 /// A larger shared table misses the cache so often that partitioning both sides is quicker.
 const MAX_SHARED_BYTES: usize = 64 * MIB;
+/// One thread builds a shared table. A larger one than this must be repaid by the rows that probe it.
+const QUICKLY_BUILT_BYTES: usize = 24 * MIB;
+/// How many rows each thread must have to probe with, for each row of such a table.
+const LEAST_PROBES_PER_ROW: f64 = 4.0;
 /// A pipeline is cut before more operators than this have batches in flight.
 const MAX_STAGES: usize = 16;
 
 /// Joins `first`, which is of `first_side` and is expected to be the smaller, with the pipeline that
 /// `second` makes. That is not called if the first side settles the answer. It is given the first side's
-/// rows if its own that match none of them may be left out.
+/// rows if its own that match none of them may be left out. `second_rows` is an estimate.
 pub fn join(
     context: &Context,
     spec: JoinSpec,
     first_side: Side,
     first: Pipeline,
+    second_rows: f64,
     second: impl FnOnce(Option<&[Partition]>) -> Result<Pipeline>,
 ) -> Result<Pipeline> {
     let (spec, second_side) = (Arc::new(spec), first_side.other());
-    let firsts = store(context, &spec, first_side, first, None)?;
+    let max_bytes = max_shared_bytes(context, &spec, first_side, second_rows);
+    let firsts = store(context, &spec, first_side, first, max_bytes, None)?;
     let drops_unmatched =
         matches!(second_side.of(&spec.emit().alone), Alone::None | Alone::Matched);
     if drops_unmatched && firsts.iter().all(|partition| partition.rows() == 0) {
         return Ok(Pipeline::from_batches(Vec::new()));
     }
     let second = second(drops_unmatched.then_some(&firsts))?;
-    if fits(context, &spec, first_side, &firsts) {
+    if table_bytes(&spec, first_side, &firsts) <= max_bytes {
         return stream(context, &spec, first_side, firsts, second);
     }
-    let seconds = store(context, &spec, second_side, second, Some(firsts.len()))?;
-    if fits(context, &spec, second_side, &seconds) {
+    let first_rows = firsts.iter().map(Partition::rows).sum::<u64>() as f64;
+    let max_bytes = max_shared_bytes(context, &spec, second_side, first_rows);
+    let seconds = store(context, &spec, second_side, second, max_bytes, Some(firsts.len()))?;
+    if table_bytes(&spec, second_side, &seconds) <= max_bytes {
         return stream(
             context,
             &spec,
@@ -72,30 +80,40 @@ pub fn join(
     ))
 }
 
-fn max_shared_bytes(context: &Context) -> usize {
-    context.hold((context.working_bytes() / 2).min(MAX_SHARED_BYTES))
+fn row_bytes(spec: &JoinSpec, side: Side) -> usize {
+    side.of(&spec.types).iter().map(|data_type| data_type.width()).sum()
 }
 
-fn fits(context: &Context, spec: &JoinSpec, side: Side, partitions: &[Partition]) -> bool {
-    partitions.iter().map(|partition| partition.flat_bytes(spec.table_row_bytes(side))).sum::<u64>()
-        <= max_shared_bytes(context) as u64
+fn max_shared_bytes(context: &Context, spec: &JoinSpec, side: Side, probe_rows: f64) -> usize {
+    let repaid_rows = probe_rows / LEAST_PROBES_PER_ROW / context.threads() as f64;
+    let repaid_bytes = repaid_rows * (row_bytes(spec, side) + spec.table_row_bytes(side)) as f64;
+    let worthwhile = match spec.keys.is_empty() {
+        true => MAX_SHARED_BYTES,
+        false => (repaid_bytes as usize).clamp(QUICKLY_BUILT_BYTES, MAX_SHARED_BYTES),
+    };
+    context.hold((context.working_bytes() / 2).min(worthwhile))
 }
 
-/// Stores a side: whole while it may fit in a shared table, otherwise in hash partitions.
+fn table_bytes(spec: &JoinSpec, side: Side, partitions: &[Partition]) -> usize {
+    let bytes = partitions.iter().map(|partition| partition.flat_bytes(spec.table_row_bytes(side)));
+    bytes.sum::<u64>() as usize
+}
+
+/// Stores a side: whole while it may fit in a table of `max_bytes`, otherwise in hash partitions.
 fn store(
     context: &Context,
     spec: &Arc<JoinSpec>,
     side: Side,
     input: Pipeline,
+    max_bytes: usize,
     fan_out: Option<usize>,
 ) -> Result<Vec<Partition>> {
     let (types, shared) = (side.of(&spec.types), spec.clone());
     if spec.keys.is_empty() {
         return Ok(vec![Spool::collect(context, input, types)?]);
     }
-    let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();
-    let threshold =
-        max_shared_bytes(context) / (row_bytes + spec.table_row_bytes(side)) * row_bytes;
+    let row_bytes = row_bytes(spec, side);
+    let threshold = max_bytes / (row_bytes + spec.table_row_bytes(side)) * row_bytes;
     let shuffle = Shuffle::new(context, types[..].into(), threshold, move |_, possible| {
         Ok(Arc::new(SideRouter::new(
             &shared,
@@ -115,9 +133,9 @@ fn stream(
     build: Vec<Partition>,
     mut probe: Pipeline,
 ) -> Result<Pipeline> {
+    let table_bytes = table_bytes(spec, side, &build);
     let mut all = Partition::empty(build[0].types());
     build.into_iter().for_each(|partition| all.absorb(partition));
-    let table_bytes = all.flat_bytes(spec.table_row_bytes(side)) as usize;
     let is_crowded = probe.shared_bytes() > 0
         && probe.shared_bytes() + table_bytes > context.working_bytes() / 2;
     if is_crowded

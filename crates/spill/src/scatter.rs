@@ -38,7 +38,7 @@ const CLOSED: Gap = Gap { front: std::ptr::null_mut(), back: std::ptr::null_mut(
 
 struct Outlet {
     page: Buffer<u8>,
-    next_page_bytes: usize,
+    written_bytes: usize,
     chain: Chain,
     rows: u64,
     heap_bytes: u64,
@@ -52,6 +52,7 @@ pub struct Scatter {
     coded_heap_bytes: usize,
     gaps: Vec<Gap>,
     outlets: Vec<Outlet>,
+    first_page_bytes: usize,
     page_bytes: usize,
     sequence: u64,
 }
@@ -68,11 +69,9 @@ impl Scatter {
         let rounded = 1 << share.max(1).ilog2();
         let page_bytes =
             (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
-        let next_page_bytes =
-            if fan_out == 1 { page_bytes } else { page_bytes.min(FIRST_PAGE_BYTES) };
         let outlet = |chain| Outlet {
             page: Buffer::new(&space.pool),
-            next_page_bytes,
+            written_bytes: 0,
             chain,
             rows: 0,
             heap_bytes: 0,
@@ -85,6 +84,7 @@ impl Scatter {
             coded_heap_bytes: 0,
             gaps: vec![CLOSED; fan_out],
             outlets: Chain::several(space, fan_out).into_iter().map(outlet).collect(),
+            first_page_bytes: if fan_out == 1 { page_bytes } else { FIRST_PAGE_BYTES },
             page_bytes,
             sequence: 0,
         }
@@ -199,8 +199,8 @@ impl Scatter {
     fn turn_page(&mut self, target: usize, needed: usize) -> Result<Gap> {
         self.seal(target)?;
         let outlet = &mut self.outlets[target];
-        let bytes = outlet.next_page_bytes.max(HEADER_BYTES + needed);
-        outlet.next_page_bytes = (outlet.next_page_bytes * 4).min(self.page_bytes);
+        let grown = (2 * outlet.written_bytes).next_power_of_two().max(self.first_page_bytes);
+        let bytes = grown.min(self.page_bytes).max(HEADER_BYTES + needed);
         if bytes > self.page_bytes {
             // An outsize page would stay open for as long as its partition gets no other row.
             for other in 0..self.outlets.len() {
@@ -235,6 +235,7 @@ impl Scatter {
         page[front..gap_end].fill(0);
         let header = [self.layouts.len() as u32 - 1, rows as u32];
         page[..HEADER_BYTES].copy_from_slice(bytemuck::bytes_of(&header));
+        outlet.written_bytes += page.len();
         outlet.rows += rows as u64;
         outlet.heap_bytes += (tail_bytes + rows * self.coded_heap_bytes) as u64;
         outlet.chain.push_rows(&self.space, page, rows as u64, self.sequence)
