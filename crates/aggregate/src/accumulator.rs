@@ -79,18 +79,7 @@ struct States<R: Reducer> {
 impl<R: Reducer> States<R> {
     const WORDS: usize = size_of::<R::State>() / 8;
 
-    /// Several running states, so that each update need not wait for the one before.
-    fn fold(&mut self, group: usize, values: &[R::Input]) {
-        let (reducer, (chunks, rest)) = (self.reducer, values.as_chunks::<4>());
-        let mut partial = [reducer.empty(); 4];
-        for chunk in chunks {
-            partial.iter_mut().zip(chunk).for_each(|(state, &value)| reducer.update(state, value));
-        }
-        rest.iter().for_each(|&value| reducer.update(&mut partial[0], value));
-        partial.iter().for_each(|state| reducer.merge(&mut self.states[group], state));
-    }
-
-    /// The same for a few groups, in which neighbouring rows often meet.
+    /// Several running states for each of a few groups, in which neighbouring rows often meet.
     fn fold_few(&mut self, groups: &[u32], values: &[R::Input]) {
         let (reducer, (chunks, rest)) = (self.reducer, values.as_chunks::<4>());
         let (group_chunks, rest_groups) = groups.as_chunks::<4>();
@@ -128,11 +117,24 @@ impl<R: Reducer> Accumulator for States<R> {
         let (reducer, values, validity, states) =
             (self.reducer, input.values::<R::Input>(), input.validity(), &mut self.states[..]);
         match groups {
-            None if validity.all_valid() => self.fold(0, values),
+            None if validity.all_valid() => reducer.update_all(&mut states[0], values),
+            None if self.function == Function::Count => {
+                reducer.update_all(&mut states[0], &values[..validity.count_valid(values.len())])
+            }
+            None => {
+                let mut valid = Buffer::scratch(self.states.pool(), values.len())?;
+                let (slots, mut count) = (&mut valid[..], 0);
+                validity.for_each_valid(values.len(), |row| {
+                    slots[count] = values[row];
+                    count += 1;
+                });
+                reducer.update_all(&mut self.states[0], &valid[..count]);
+            }
             Some(groups) if validity.all_valid() && has_long_runs(groups) => {
                 let mut rest = values;
                 for run in groups.chunk_by(u32::eq) {
-                    self.fold(run[0] as usize, rest.split_off(..run.len()).unwrap_or_default());
+                    let values = rest.split_off(..run.len()).unwrap_or_default();
+                    reducer.update_all(&mut states[run[0] as usize], values);
                 }
             }
             Some(groups)
@@ -156,11 +158,8 @@ impl<R: Reducer> Accumulator for States<R> {
                     reducer.update(&mut states[group as usize], value)
                 });
             }
-            _ => validity.for_each_valid(values.len(), |row| {
-                reducer.update(
-                    &mut states[groups.map_or(0, |groups| groups[row] as usize)],
-                    values[row],
-                );
+            Some(groups) => validity.for_each_valid(values.len(), |row| {
+                reducer.update(&mut states[groups[row] as usize], values[row])
             }),
         }
         Ok(())
@@ -225,7 +224,10 @@ pub fn collect_results<T: bytemuck::Pod>(
         let result = result(row)?;
         (*valid, *value) = (u8::from(result.is_some()), result.unwrap_or(T::zeroed()));
     }
-    let validity =
-        if valid.contains(&0) { Bitmap::from_fn(pool, rows, |row| valid[row] == 1)? } else { None };
+    let validity = if valid.contains(&0) {
+        Bitmap::from_values(pool, &valid, |flag| flag == 1)?
+    } else {
+        None
+    };
     Ok(Array::new(data_type, values, validity))
 }

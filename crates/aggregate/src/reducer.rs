@@ -8,6 +8,8 @@ use cupful_column::{
     with_native,
 };
 
+use cupful_column::simd::vectorized;
+
 use crate::Function;
 use crate::statistics::{Pairs, Shape, Variance};
 
@@ -22,6 +24,17 @@ pub trait Reducer: Copy + Send + 'static {
     }
 
     fn update(self, state: &mut Self::State, value: Self::Input);
+
+    /// Keeps several running states, so that each update need not wait for the one before.
+    fn update_all(self, state: &mut Self::State, values: &[Self::Input]) {
+        let (chunks, rest) = values.as_chunks::<4>();
+        let mut partial = [self.empty(); 4];
+        for chunk in chunks {
+            partial.iter_mut().zip(chunk).for_each(|(state, &value)| self.update(state, value));
+        }
+        rest.iter().for_each(|&value| self.update(&mut partial[0], value));
+        partial.iter().for_each(|other| self.merge(state, other));
+    }
 
     fn merge(self, state: &mut Self::State, other: &Self::State);
 
@@ -126,6 +139,10 @@ impl Reducer for Count {
         *count += 1;
     }
 
+    fn update_all(self, count: &mut i64, rows: &[u8]) {
+        *count += rows.len() as i64;
+    }
+
     #[inline]
     fn merge(self, count: &mut i64, other: &i64) {
         *count += other;
@@ -135,6 +152,19 @@ impl Reducer for Count {
     fn finish(self, count: &i64) -> Result<Option<i64>> {
         Ok(Some(*count))
     }
+}
+
+/// Of a batch of values of up to 64 bits. Their halves are summed apart, in lanes that cannot overflow.
+fn narrow_sum<T: Copy + Into<i128>>(values: &[T]) -> i128 {
+    let add = |(high, low): (i64, u64), &value: &T| {
+        let value = value.into() as i64;
+        (high + (value >> 32), low + u64::from(value as u32))
+    };
+    let (high, low) = vectorized(
+        #[inline(always)]
+        || values.iter().fold((0, 0), add),
+    );
+    (i128::from(high) << 32) + i128::from(low)
 }
 
 /// The state is twice the sum, plus one once there has been a value. It cannot overflow.
@@ -149,6 +179,10 @@ impl<T: Native + Into<i128>> Reducer for NarrowSum<T> {
     #[inline(always)]
     fn update(self, state: &mut i128, value: T) {
         *state = state.wrapping_add(value.into() << 1) | 1;
+    }
+
+    fn update_all(self, state: &mut i128, values: &[T]) {
+        self.merge(state, &(narrow_sum(values) << 1 | i128::from(!values.is_empty())));
     }
 
     #[inline]
@@ -201,6 +235,13 @@ impl<T: Native + Into<i128>, O: Pod + Send, F: Fn(i128, u64) -> Option<O> + Copy
         }
         total.sum = total.sum.wrapping_add(value.into());
         total.count += 1;
+    }
+
+    fn update_all(self, total: &mut Total, values: &[T]) {
+        if size_of::<T>() == 16 {
+            return values.iter().for_each(|&value| self.update(total, value));
+        }
+        self.merge(total, &Total { sum: narrow_sum(values), wraps: 0, count: values.len() as u64 });
     }
 
     #[inline(always)]
@@ -372,6 +413,29 @@ impl<T: Slot, const MAX: bool> Reducer for Extreme<T, MAX> {
         let bytes = bytemuck::bytes_of_mut(state);
         bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&best));
         bytes[size_of::<T>()] = 1;
+    }
+
+    fn update_all(self, state: &mut T::Words, values: &[T]) {
+        let (best, seen) = read_slot::<T>(state);
+        let is_better = |value: T| if MAX { best.sql_less(value) } else { value.sql_less(best) };
+        // Soon most batches have no better value, which is quick to see.
+        if !seen
+            || vectorized(
+                #[inline(always)]
+                || values.iter().fold(false, |any, &value| any | is_better(value)),
+            )
+        {
+            let better = |best: T, value: T| {
+                let is_better = if MAX { best.sql_less(value) } else { value.sql_less(best) };
+                if is_better { value } else { best }
+            };
+            values
+                .iter()
+                .copied()
+                .reduce(better)
+                .into_iter()
+                .for_each(|best| self.update(state, best));
+        }
     }
 
     #[inline(always)]

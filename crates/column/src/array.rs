@@ -165,6 +165,14 @@ impl Array {
             with_width!(self.data_type, T => gather(pool, self.values::<T>(), rows)?.freeze());
         let validity = match self.validity() {
             Validity(None) => None,
+            // As in the dictionaries of files, and in what an outer join looks up.
+            valid
+                if (1..=8 * rows.len()).contains(&self.len())
+                    && valid.count_valid(self.len() - 1) == self.len() - 1 =>
+            {
+                let null_row = (self.len() - usize::from(!valid.get(self.len() - 1))) as u32;
+                Bitmap::from_values(pool, rows, |row| row != null_row)?
+            }
             valid => Bitmap::from_fn(pool, rows.len(), |index| valid.get(rows[index] as usize))?,
         };
         Ok(self.rearranged(values, validity))
@@ -172,7 +180,7 @@ impl Array {
 
     /// Like [`Self::take`], with a null for each [`NO_ROW`].
     pub fn take_or_null(&self, pool: &Pool, rows: &[u32]) -> Result<Self> {
-        let Some(found) = Bitmap::from_fn(pool, rows.len(), |index| rows[index] != NO_ROW)? else {
+        let Some(found) = Bitmap::from_values(pool, rows, |row| row != NO_ROW)? else {
             return self.take(pool, rows);
         };
         if self.is_empty() {

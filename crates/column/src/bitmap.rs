@@ -28,6 +28,29 @@ impl Bitmap {
         Ok((valid < rows).then(|| Self::from_words(words)))
     }
 
+    /// Like [`Self::from_fn`], for a test of each value, which is vectorised.
+    #[inline(always)]
+    pub fn from_values<T: Copy>(
+        pool: &Pool,
+        values: &[T],
+        is_valid: impl Fn(T) -> bool,
+    ) -> Result<Option<Self>> {
+        let word = |values: &[T]| {
+            (0..)
+                .zip(values)
+                .fold(0, |bits, (bit, &value): (u32, _)| bits | u64::from(is_valid(value)) << bit)
+        };
+        let (whole, rest) = values.as_chunks::<64>();
+        let mut words = Buffer::filled(pool, values.len().div_ceil(64), word(rest))?;
+        crate::simd::writing(
+            &mut words,
+            #[inline(always)]
+            |words| words.iter_mut().zip(whole).for_each(|(slot, values)| *slot = word(values)),
+        );
+        let valid = Validity(Some(&words)).count_valid(values.len());
+        Ok((valid < values.len()).then(|| Self::from_words(words)))
+    }
+
     pub fn words(&self) -> &[u64] {
         self.0.typed()
     }

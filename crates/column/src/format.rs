@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use crate::calendar::{Civil, MICROS_PER_SECOND, SECONDS_PER_DAY};
-use crate::{Cells, DataType, Interval, TimeUnit, with_integer};
+use crate::{Cells, DataType, Interval, TimeUnit, append_text, with_integer};
 
 /// Appends the text of a row that is not null. Chosen once per column, called once per row.
 pub type Formatter = fn(&Cells<'_>, usize, &mut Vec<u8>);
@@ -11,7 +11,7 @@ pub type Formatter = fn(&Cells<'_>, usize, &mut Vec<u8>);
 pub fn formatter(data_type: DataType) -> Formatter {
     match data_type {
         DataType::Boolean => |cells, row, out| {
-            out.extend_from_slice(if cells.typed::<u8>()[row] == 1 { b"true" } else { b"false" });
+            append_text(out, if cells.typed::<u8>()[row] == 1 { b"true" } else { b"false" });
         },
         DataType::Float32 => |cells, row, out| float(cells.typed::<f32>()[row], out),
         DataType::Float64 => |cells, row, out| float(cells.typed::<f64>()[row], out),
@@ -45,13 +45,13 @@ pub fn to_string(cells: Cells<'_>, row: usize) -> String {
 }
 
 fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    append_text(out, itoa::Buffer::new().format(value).as_bytes());
 }
 
 fn float<T: zmij::Float + Into<f64> + std::fmt::LowerExp + Copy>(value: T, out: &mut Vec<u8>) {
     let wide: f64 = value.into();
     if wide == 0.0 || (1e-4..1e13).contains(&wide.abs()) {
-        out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes());
+        append_text(out, zmij::Buffer::new().format_finite(value).as_bytes());
     } else if wide.is_nan() {
         out.extend_from_slice(b"nan");
     } else {
@@ -73,11 +73,11 @@ fn decimal(digits: impl itoa::Integer, scale: u8, out: &mut Vec<u8>) {
     let text = buffer.format(digits).as_bytes();
     let digits = text.strip_prefix(b"-").inspect(|_| out.push(b'-')).unwrap_or(text);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
-    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    append_text(out, if whole.is_empty() { b"0" } else { whole });
     if scale > 0 {
         out.push(b'.');
         out.resize(out.len() + scale - fraction.len(), b'0');
-        out.extend_from_slice(fraction);
+        append_text(out, fraction);
     }
 }
 

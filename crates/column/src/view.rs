@@ -104,6 +104,26 @@ impl View {
         }
     }
 
+    /// Whether a byte passes `test`, which should not branch.
+    #[inline(always)]
+    pub fn has_byte(&self, heap: &[u8], test: impl Fn(u8) -> bool) -> bool {
+        let Some(mask) = INLINE_MASKS.get(self.len()) else {
+            return crate::has_byte(self.bytes(heap), test);
+        };
+        let bytes: &[u8; 16] = bytemuck::cast_ref(self);
+        u128::from_le_bytes(bytes.map(|byte| u8::from(test(byte)).wrapping_neg())) & mask != 0
+    }
+
+    #[inline(always)]
+    pub fn append_to(&self, heap: &[u8], out: &mut Vec<u8>) {
+        if !self.is_inline() {
+            return crate::append_text(out, self.bytes(heap));
+        }
+        let end = out.len() + self.len();
+        out.extend_from_slice(&bytemuck::bytes_of(self)[4..]);
+        out.truncate(end);
+    }
+
     #[inline(always)]
     pub fn equals(&self, heap: &[u8], other: &Self, other_heap: &[u8]) -> bool {
         if self.is_inline() {
@@ -153,14 +173,6 @@ pub fn prefetch_text(views: &[View], row: usize, heap: &[u8]) {
         crate::simd::prefetch(heap, start);
         crate::simd::prefetch(heap, start.wrapping_add(last));
     }
-}
-
-/// Like `copy_from_slice`, and quicker for text.
-#[inline(always)]
-pub fn copy_text(to: &mut [u8], from: &[u8]) {
-    let Some((first, last)) = covering_words(from) else { return to.copy_from_slice(from) };
-    to[..16].copy_from_slice(first);
-    to[from.len() - 16..from.len()].copy_from_slice(last);
 }
 
 #[cfg(test)]

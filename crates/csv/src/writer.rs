@@ -1,7 +1,7 @@
 //! Rows as CSV. A null is an empty field and an empty text is `""`, so both survive a round trip.
 
 use cupful_column::format::formatter;
-use cupful_column::{Batch, DataType, Field, KIB, Pool, Result, Vector, View};
+use cupful_column::{Batch, DataType, Field, KIB, Pool, Result, Vector, View, has_byte};
 
 use crate::Dialect;
 
@@ -10,16 +10,17 @@ const PIECE_BYTES: usize = 120 * KIB;
 
 pub struct CsvEncoder {
     dialect: Dialect,
-    needs_quotes: [bool; 256],
     out: Vec<u8>,
+}
+
+#[inline(always)]
+fn needs_quotes(Dialect { delimiter, quote, .. }: Dialect) -> impl Fn(u8) -> bool + Copy {
+    move |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
 }
 
 impl CsvEncoder {
     pub fn new(dialect: Dialect) -> Self {
-        let needs_quotes = std::array::from_fn(|byte| {
-            [dialect.delimiter, dialect.quote, b'\n', b'\r'].contains(&(byte as u8))
-        });
-        Self { dialect, needs_quotes, out: Vec::new() }
+        Self { dialect, out: Vec::new() }
     }
 
     pub fn header(
@@ -47,13 +48,19 @@ impl CsvEncoder {
         // With such a delimiter, numbers and dates may need quotes too.
         let all_as_text = self.dialect.delimiter.is_ascii_alphanumeric()
             || b" .:+-".contains(&self.dialect.delimiter);
+        let needs_quotes = needs_quotes(self.dialect);
         for row in 0..batch.rows() {
             for (cells, format) in &columns {
                 match cells.data_type {
                     _ if !cells.validity.get(row) => {}
-                    DataType::Text => {
-                        self.text(cells.typed::<View>()[row].bytes(cells.heap), write)?
-                    }
+                    DataType::Text => match &cells.typed::<View>()[row] {
+                        view if (1..PIECE_BYTES).contains(&view.len())
+                            && !view.has_byte(cells.heap, needs_quotes) =>
+                        {
+                            view.append_to(cells.heap, &mut self.out)
+                        }
+                        view => self.text(view.bytes(cells.heap), write)?,
+                    },
                     data_type if all_as_text || data_type == DataType::Binary => {
                         self.text(cupful_column::format::to_string(*cells, row).as_bytes(), write)?
                     }
@@ -80,15 +87,8 @@ impl CsvEncoder {
         written
     }
 
-    #[inline]
     fn text(&mut self, text: &[u8], write: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let is_plain = !text
-            .iter()
-            .fold(text.is_empty(), |any, &byte| any | self.needs_quotes[usize::from(byte)]);
-        if is_plain && text.len() < PIECE_BYTES {
-            self.out.extend_from_slice(text);
-            return Ok(());
-        }
+        let is_plain = !text.is_empty() && !has_byte(text, needs_quotes(self.dialect));
         let quote = self.dialect.quote;
         self.out.extend((!is_plain).then_some(quote));
         for part in

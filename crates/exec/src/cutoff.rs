@@ -1,33 +1,65 @@
 //! Gives the scan below a top-N a filter, from a first look at both ends of its table.
 //!
 //! The Nth best of any rows is a bound for the Nth best of all. If the table is in either order of
-//! the key, statistics then rule out nearly all of it. If not, the other columns are hardly read.
+//! the key, statistics then rule out nearly all of it. If not, and the rows are wide, a scan of the key
+//! alone finds the true Nth, so that the other columns are read only from the pages that have the result.
 
 use cupful_column::Result;
 use cupful_expr::Expr;
 use cupful_pipeline::{Concatenation, Limit, Pipeline, Spool};
-use cupful_plan::{Node, Order, Plan};
+use cupful_plan::{Column, Node, Order, Plan, Source};
 use cupful_sort::SortKey;
 
-use crate::interpreter::Interpreter;
+use crate::interpreter::{Interpreter, columns_of};
 
 /// The ends of a table seldom have enough rows to bound more.
 const MAX_LIMIT: u64 = 20_000;
 /// A literal is outside the budget.
 const MAX_BOUND_BYTES: usize = 1024;
+/// A scan of the key is worth its time if all the columns are so many times as wide as those that it reads,
+const LEAST_WIDTH_RATIO: usize = 6;
+/// and if the table has so many rows for each of the result, since a page holds about as many.
+const LEAST_ROWS_PER_RESULT: u64 = 10_000;
 
 impl Interpreter<'_> {
     /// A condition on a scanned column, which the first `limit` rows of `input` all meet.
     pub fn cutoff(&self, input: &Plan, order: &Order, limit: u64) -> Result<Option<Expr>> {
-        let (context, &Order { descending, nulls_first, .. }) = (self.context, order);
         let Some((Node::Scan { source, columns, filters }, key)) =
             input.scanned_column(&order.expr).filter(|_| (1..=MAX_LIMIT).contains(&limit))
         else {
             return Ok(None);
         };
-        let Some(ends) = source.ends(context.tuning.batch_rows as u64) else { return Ok(None) };
-        let ends = ends.iter().map(|end| self.scan(end, columns, filters, &[key], false));
-        let keys = Pipeline::new(Concatenation::new(context, ends.collect::<Result<_>>()?));
+        let mut cutoff = None;
+        if let Some(ends) = source.ends(self.context.tuning.batch_rows as u64) {
+            let ends = ends.iter().map(|end| self.scan(end, columns, filters, &[key], false));
+            let keys =
+                Pipeline::new(Concatenation::new(self.context, ends.collect::<Result<_>>()?));
+            cutoff = self.up_to_nth(keys, key, order, limit)?;
+        }
+        let width = |column: &Column| column.data_type.width();
+        let tested = columns_of(filters.iter().chain([&key.expr()]));
+        let is_wide = columns.iter().map(|(column, _)| width(column)).sum::<usize>()
+            >= LEAST_WIDTH_RATIO * tested.iter().map(width).sum::<usize>();
+        if is_wide
+            && matches!(source, Source::Parquet(_) | Source::Stored(_))
+            && source.estimated_rows() / limit >= LEAST_ROWS_PER_RESULT
+        {
+            let filters = Vec::from_iter(cutoff.iter().chain(filters).cloned());
+            let keys = self.scan(source, columns, &filters, &[key], false)?;
+            cutoff = self.up_to_nth(keys, key, order, limit)?.or(cutoff);
+        }
+        Ok(cutoff)
+    }
+
+    /// The condition that `key` comes no later than the Nth of `keys`.
+    fn up_to_nth(
+        &self,
+        keys: Pipeline,
+        key: Column,
+        order: &Order,
+        limit: u64,
+    ) -> Result<Option<Expr>> {
+        let (context, &Order { descending, nulls_first, .. }) = (self.context, order);
         let (types, order) = ([key.data_type], [SortKey { column: 0, descending, nulls_first }]);
         let nth = cupful_sort::sort(context, keys, &types, &order, Some(limit))?.then(Limit::new(
             &context.pool,

@@ -14,6 +14,7 @@ use cupful_column::{
 use cupful_spill::Workspace;
 
 use crate::blend::blend;
+use crate::days::Days;
 use crate::kernel::{Call, Kernel, TooManyRows};
 use crate::signature::Binding;
 use crate::{Expr, Kind, cast, find_function};
@@ -50,6 +51,8 @@ enum Operation {
     Coalesce,
     /// The entries whose codes its argument gives.
     Decode(Arc<Dictionary>),
+    /// Its argument's dates, with a dictionary.
+    Encode(Days),
 }
 
 struct Apply {
@@ -163,6 +166,11 @@ fn is_test(name: &str) -> bool {
     matches!(name, "=" | "<>" | "<" | "<=" | ">" | ">=" | "not" | "is_null" | "is_not_null")
 }
 
+/// Whether it takes about as long as looking its result up would.
+fn is_quick(name: &str) -> bool {
+    is_test(name) || matches!(name, "+" | "-" | "*" | "/" | "<=>")
+}
+
 fn places(pool: &Pool, count: usize) -> Result<Buffer<u32>> {
     Buffer::collect(pool, 0..count as u32)
 }
@@ -201,7 +209,16 @@ impl Node {
             Kind::Case => Operation::Case,
             Kind::Coalesce => Operation::Coalesce,
         };
-        let args = args.into_iter().map(Self::compile).collect::<Result<_>>()?;
+        let repays_days = matches!(&operation, Operation::Apply(apply) if !apply.name.is_some_and(is_quick))
+            && args.iter().filter(|arg| arg.as_literal().is_none()).count() == 1;
+        let compile = |arg: Expr| {
+            let is_encoded = repays_days && arg.data_type == DataType::Date;
+            Self::compile(arg).map(|arg| match is_encoded {
+                true => Self::new(Operation::Encode(Days::default()), vec![arg], DataType::Date),
+                false => arg,
+            })
+        };
+        let args = args.into_iter().map(compile).collect::<Result<_>>()?;
         Ok(Self::new(operation, args, data_type))
     }
 
@@ -241,6 +258,9 @@ impl Node {
                 let codes = self.args[0].evaluate(input)?.flatten(&input.limits.pool)?;
                 Ok(Vector::Dictionary(entries.clone(), codes.value_bytes().clone()))
             }
+            Operation::Encode(days) => {
+                days.encode(&input.limits.pool, self.args[0].evaluate(input)?)
+            }
             Operation::And => self.connect(input, 0),
             Operation::Or => self.connect(input, 1),
             Operation::Case | Operation::Coalesce => {
@@ -258,13 +278,13 @@ impl Node {
             | Operation::Literal(_)
             | Operation::And
             | Operation::Or
-            | Operation::Decode(_) => true,
+            | Operation::Decode(_)
+            | Operation::Encode(_) => true,
             Operation::Apply(Apply { name: None, .. }) => {
                 self.data_type.is_numeric() && self.args[0].data_type.is_numeric()
             }
             Operation::Apply(Apply { name: Some(name), .. }) => {
-                is_test(name)
-                    || matches!(*name, "+" | "-" | "*" | "/") && self.data_type.is_numeric()
+                is_test(name) || is_quick(name) && self.data_type.is_numeric()
             }
             Operation::Case | Operation::Coalesce => return self.blends && self.args[0].is_cheap(),
         };
@@ -298,7 +318,9 @@ impl Node {
                 apply.name.is_some_and(is_test) && self.args.iter().all(Self::is_trivial)
             }
             Operation::And | Operation::Or => self.args.iter().all(Self::is_trivial),
-            Operation::Case | Operation::Coalesce | Operation::Decode(_) => false,
+            Operation::Case | Operation::Coalesce | Operation::Decode(_) | Operation::Encode(_) => {
+                false
+            }
         }
     }
 

@@ -6,7 +6,7 @@
 use bytemuck::Pod;
 use cupful_column::simd::writing;
 use cupful_column::{
-    Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector,
+    Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector, View,
 };
 
 use crate::signature::Binding;
@@ -44,12 +44,22 @@ pub(crate) fn by_row(
     kernel(result, move |call| call.by_row(true, &mut run))
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     /// Valid where every argument is.
     pub fn validity(&self) -> Result<Option<Bitmap>> {
         self.args.iter().try_fold(None, |all, arg| {
             Bitmap::both(self.pool, all.as_ref(), arg.bitmap(self.pool)?.as_ref())
         })
+    }
+
+    /// An argument's bytes, if they are the same in every row.
+    pub fn constant_bytes(&self, index: usize) -> Option<&'a [u8]> {
+        match &self.args[index] {
+            Vector::Constant(value, _) if value.validity().get(0) => {
+                Some(value.cells().bytes_at(0))
+            }
+            _ => None,
+        }
     }
 
     pub fn flat(&self, index: usize) -> Result<Array> {
@@ -122,26 +132,22 @@ impl Call<'_> {
     }
 
     /// Tests the bytes of the first argument.
-    pub fn test_bytes(&self, test: impl Fn(&[u8]) -> bool) -> Result<Array> {
+    pub fn test_bytes(&self, mut test: impl FnMut(&[u8]) -> bool) -> Result<Array> {
         let input = self.flat(0)?;
         let heap: &[u8] = input.heap();
-        let views = input.values::<cupful_column::View>().iter();
+        let views = input.values::<View>().iter();
         self.array(Buffer::collect(self.pool, views.map(|view| u8::from(test(view.bytes(heap)))))?)
     }
 
-    /// Each argument, and the step between its rows.
-    fn columns(&self) -> Vec<(Cells<'_>, usize)> {
-        self.args
-            .iter()
-            .map(|arg| (arg.base().cells(), usize::from(matches!(arg, Vector::Flat(_)))))
-            .collect()
+    fn columns(&self) -> Vec<Argument<'_>> {
+        self.args.iter().map(Argument::new).collect()
     }
 
     /// What `value` gives for each row where no argument is null.
     #[inline(always)]
     pub fn map_rows<R: Pod>(
         &self,
-        value: impl Fn(&Row<'_>) -> R,
+        mut value: impl FnMut(&Row<'_>) -> R,
     ) -> Result<(Buffer<R>, Option<Bitmap>)> {
         let (columns, bitmap) = (self.columns(), self.validity()?);
         let validity = Validity(bitmap.as_ref().map(Bitmap::words));
@@ -150,6 +156,39 @@ impl Call<'_> {
             false => R::zeroed(),
         });
         Ok((Buffer::collect(self.pool, values)?, bitmap))
+    }
+
+    /// The text that `write` appends for each row where no argument is null.
+    #[inline(always)]
+    pub fn write_rows(
+        &self,
+        mut write: impl FnMut(&Row<'_>, &mut Buffer<u8>) -> Result<()>,
+    ) -> Result<Array> {
+        let (columns, bitmap) = (self.columns(), self.validity()?);
+        let validity = Validity(bitmap.as_ref().map(Bitmap::words));
+        let mut text = Buffer::with_capacity(self.pool, (32 * self.rows).min(self.max_bytes))?;
+        let mut ends = Buffer::scratch(self.pool, self.rows)?;
+        for (index, end) in ends.iter_mut().enumerate() {
+            if validity.get(index) {
+                write(&Row { call: self, columns: &columns, index }, &mut text)?;
+            }
+            *end = text.len();
+            self.check_total(text.len())?;
+        }
+        Ok(self.cut_text(text, &ends)?.with_validity(bitmap))
+    }
+
+    /// The values that lie end to end in `text`.
+    pub fn cut_text(&self, text: Buffer<u8>, ends: &[usize]) -> Result<Array> {
+        let (mut start, mut longest) = (0, 0);
+        let view = |&end: &usize| {
+            let start = std::mem::replace(&mut start, end);
+            longest = longest.max(end - start);
+            View::within(&text, start, end - start)
+        };
+        let views = Buffer::collect(self.pool, ends.iter().map(view))?;
+        self.check_length(longest)?;
+        Ok(Array::from_parts(self.result, views.freeze(), None, text.freeze(), longest))
     }
 
     /// Calls `run` to push each row's value. With `skip_nulls`, a null argument gives a null.
@@ -198,6 +237,11 @@ impl Call<'_> {
 }
 
 #[inline(always)]
+pub(crate) fn is_ascii(text: &[u8]) -> bool {
+    !cupful_column::has_byte(text, |byte| !byte.is_ascii())
+}
+
+#[inline(always)]
 fn fill<R>(results: &mut [R], values: impl Iterator<Item = (R, bool)>) -> bool {
     writing(
         results,
@@ -213,11 +257,27 @@ fn fill<R>(results: &mut [R], values: impl Iterator<Item = (R, bool)>) -> bool {
     )
 }
 
+/// An argument, made ready to be read a row at a time.
+pub(crate) struct Argument<'a> {
+    pub cells: Cells<'a>,
+    /// Empty unless it is text or binary.
+    pub views: &'a [View],
+    /// The step between its rows, which is zero for a constant.
+    pub step: usize,
+}
+
+impl<'a> Argument<'a> {
+    pub fn new(arg: &'a Vector) -> Self {
+        let cells = arg.base().cells();
+        let views = if cells.data_type.is_view() { cells.typed() } else { &[] };
+        Self { cells, views, step: usize::from(matches!(arg, Vector::Flat(_))) }
+    }
+}
+
 /// One row of a call's arguments.
 pub(crate) struct Row<'a> {
     call: &'a Call<'a>,
-    /// Each argument, and the step between its rows, which is zero for a constant.
-    columns: &'a [(Cells<'a>, usize)],
+    columns: &'a [Argument<'a>],
     index: usize,
 }
 
@@ -228,7 +288,7 @@ impl<'a> Row<'a> {
 
     #[inline]
     pub fn cell(&self, arg: usize) -> (&Cells<'a>, usize) {
-        let (cells, step) = &self.columns[arg];
+        let Argument { cells, step, .. } = &self.columns[arg];
         (cells, self.index * step)
     }
 
@@ -248,10 +308,10 @@ impl<'a> Row<'a> {
         (arg < self.len()).then(|| self.get(arg))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, arg: usize) -> &'a [u8] {
-        let (cells, row) = self.cell(arg);
-        cells.bytes_at(row)
+        let Argument { cells, views, step } = &self.columns[arg];
+        views[self.index * step].bytes(cells.heap)
     }
 
     /// Text is checked where it enters the engine.
@@ -259,7 +319,7 @@ impl<'a> Row<'a> {
     pub fn text(&self, arg: usize) -> &'a str {
         match self.bytes(arg) {
             // SAFETY: ASCII is UTF-8.
-            ascii if ascii.is_ascii() => unsafe { std::str::from_utf8_unchecked(ascii) },
+            ascii if is_ascii(ascii) => unsafe { std::str::from_utf8_unchecked(ascii) },
             other => std::str::from_utf8(other).unwrap_or_default(),
         }
     }

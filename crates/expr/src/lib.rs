@@ -3,6 +3,7 @@
 mod blend;
 mod cast;
 pub mod coerce;
+mod days;
 mod evaluate;
 mod expr;
 mod functions;

@@ -127,7 +127,7 @@ impl<T: Pod> Buffer<T> {
 
     #[inline]
     pub fn extend_from_slice(&mut self, values: &[T]) -> Result<()> {
-        self.extend_scratch(values.len())?.copy_from_slice(values);
+        copy(self.extend_scratch(values.len())?, values);
         Ok(())
     }
 
@@ -149,6 +149,27 @@ impl<T: Pod> Buffer<T> {
     pub fn freeze(self) -> Bytes {
         let range = 0..self.len * size_of::<T>();
         Bytes { block: (self.len > 0).then(|| Arc::new(self.block)), range }
+    }
+}
+
+/// glibc copies over 2 KiB with `rep movsb`, which on some AMD CPUs is ten times slower if the target starts
+/// a few bytes further into its page than the source. Whatever follows a short header does.
+#[inline]
+fn copy<T: Pod>(to: &mut [T], from: &[T]) {
+    let piece = (2048 / size_of::<T>()).max(1);
+    to.chunks_mut(piece).zip(from.chunks(piece)).for_each(|(to, from)| to.copy_from_slice(from));
+}
+
+/// Writes only into the capacity that is there, and so never allocates.
+impl std::io::Write for Buffer<u8> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let count = bytes.len().min(self.capacity() - self.len);
+        self.extend_from_slice(&bytes[..count]).map_err(std::io::Error::other)?;
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

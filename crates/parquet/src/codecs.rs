@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use cupful_column::{Buffer, Error, KIB, MIB, Pool, Result};
+use cupful_column::{Buffer, Bytes, Error, KIB, MIB, Pool, Result};
 use parquet::basic::CompressionCodec;
 
 use crate::{corrupt, take};
@@ -103,20 +103,23 @@ impl Compressor {
         })
     }
 
-    pub fn compress(&mut self, pool: &Pool, input: &[u8]) -> Result<Buffer<u8>> {
-        let mut out = Buffer::scratch(
-            pool,
-            snap::raw::max_compress_len(input.len())
-                .max(zstd::zstd_safe::compress_bound(input.len())),
-        )?;
+    pub fn compress(&mut self, pool: &Pool, input: &[u8]) -> Result<Bytes> {
+        /// What will not compress is copied to a few bytes further on, which is slow between buffers that are aligned alike.
+        const SKEW_BYTES: usize = 64;
+        let most_bytes = snap::raw::max_compress_len(input.len())
+            .max(zstd::zstd_safe::compress_bound(input.len()));
+        let mut all = Buffer::scratch(pool, SKEW_BYTES + most_bytes)?;
+        let out = &mut all[SKEW_BYTES..];
         let written = match self {
-            Self::None => return Buffer::copied(pool, input),
-            Self::Snappy(encoder) => encoder.compress(input, &mut out).map_err(Error::internal)?,
+            Self::None => {
+                out[..input.len()].copy_from_slice(input);
+                input.len()
+            }
+            Self::Snappy(encoder) => encoder.compress(input, out).map_err(Error::internal)?,
             Self::Zstd(encoder, _) => {
-                encoder.compress_to_buffer(input, &mut out[..]).map_err(Error::internal)?
+                encoder.compress_to_buffer(input, out).map_err(Error::internal)?
             }
         };
-        out.truncate(written);
-        Ok(out)
+        Ok(all.freeze().slice(SKEW_BYTES..SKEW_BYTES + written))
     }
 }

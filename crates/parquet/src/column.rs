@@ -188,7 +188,7 @@ impl ColumnReader {
             _ if count == 0 => Vector::nulls(self.leaf.data_type, rows)?,
             (Values::Plain(plain), None) => plain.read(&self.pool, &self.leaf, rows)?.into(),
             (Values::Plain(plain), Some(mut flags)) => {
-                let validity = Bitmap::from_fn(&self.pool, rows, |row| flags[row] == 1)?;
+                let validity = Bitmap::from_values(&self.pool, &flags, |flag| flag == 1)?;
                 flags.iter_mut().fold(0, |before, flag| {
                     before + std::mem::replace(flag, before.min(count as u32 - 1))
                 });

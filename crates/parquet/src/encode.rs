@@ -383,9 +383,9 @@ impl PageRun {
         page: impl FnOnce(bytes::Bytes) -> Page,
     ) -> Result<()> {
         const MAX_HEADER_BYTES: usize = 64;
-        let compressed = compressor.compress(&space.pool, contents)?.freeze();
-        let mut stored = Buffer::scratch(&space.pool, MAX_HEADER_BYTES + compressed.len())?;
-        let mut sink = TrackedWrite::new(&mut stored[..]);
+        let compressed = compressor.compress(&space.pool, contents)?;
+        let mut stored = Buffer::with_capacity(&space.pool, MAX_HEADER_BYTES + compressed.len())?;
+        let mut sink = TrackedWrite::new(&mut stored);
         let written = SerializedPageWriter::new(&mut sink).write_page(CompressedPage::new(
             page(bytes::Bytes::from_owner(compressed)),
             contents.len(),
@@ -393,7 +393,6 @@ impl PageRun {
         let written = written
             .and_then(|written| sink.into_inner().map(|_| written))
             .map_err(Error::internal)?;
-        stored.truncate(written.bytes_written as usize);
         self.bytes += written.bytes_written;
         self.uncompressed_bytes += written.uncompressed_size as u64;
         self.chain.push(space, stored)

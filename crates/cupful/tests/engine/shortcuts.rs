@@ -137,6 +137,77 @@ fn a_top_n_reads_little_of_a_table_that_is_in_order() {
     assert!(latest.statistics().scanned_rows <= 15_000);
 }
 
+#[test]
+fn a_top_n_of_wide_rows_finds_its_exact_bound_first() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let others = Vec::from_iter((1..12).map(|n| format!("i * {n} AS c{n}"))).join(", ");
+    let rows = format!(
+        "SELECT nullif(hash(i) % 40000, 39999)::BIGINT AS k, {others} FROM range(90000) t(i)"
+    );
+    let file = parquet_of(&folder, &rows);
+    for rest in [
+        "ORDER BY k LIMIT 7",
+        "ORDER BY k DESC NULLS FIRST, c1 DESC LIMIT 8",
+        "WHERE c1 % 9 = 0 ORDER BY k DESC LIMIT 2 OFFSET 3",
+        "WHERE c1 = 45000 ORDER BY k LIMIT 2",
+    ] {
+        let [found, expected] = [format!("FROM {file} {rest}"), format!("FROM ({rows}) {rest}")]
+            .map(|sql| lines(&session, &sql).unwrap());
+        assert_eq!(found, expected, "{rest}");
+    }
+}
+
+#[test]
+fn a_search_for_any_row_beyond_a_value_needs_only_the_furthest() {
+    let session = small_batches(usize::MAX);
+    for others in ["i % 50 + 20", "nullif(i % 50 + 20, 30)", "NULL::BIGINT"] {
+        for test in [
+            "x > ALL (SELECT y $)",
+            "x >= ANY (SELECT y $)",
+            "EXISTS (SELECT 1 $ AND y > x + 5)",
+            "x <= ALL (SELECT y $ AND y < 0)",
+        ] {
+            let test = test.replace(
+                '$',
+                &format!("FROM (SELECT {others} AS y, i FROM range(300) o(i)) WHERE i > 2"),
+            );
+            let sql = format!(
+                "SELECT x, {test} FROM (SELECT nullif(i, 3) AS x FROM range(90) t(i)) ORDER BY x"
+            );
+            let plan = plan_of(&session, &sql).to_lowercase();
+            assert!(
+                others.starts_with("NULL") || plan.contains("max(") || plan.contains("min("),
+                "{plan}"
+            );
+            assert_eq!(
+                lines(&session, &sql).unwrap(),
+                lines(&unoptimized(), &sql).unwrap(),
+                "{sql}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_function_of_dates_gives_the_same_from_a_dictionary_of_days() {
+    let session = crate::session(Tuning::default(), 2);
+    for days in
+        ["hash(i) % 3000", "i // 3", "nullif(hash(i) % 900, 7)", "if(i = 20000, 900000, i % 9)"]
+    {
+        let sql = format!(
+            "SELECT count(*) FILTER (d + INTERVAL 1 MONTH IS DISTINCT FROM t + INTERVAL 1 MONTH OR week(d) IS DISTINCT FROM week(t)
+                OR d::TEXT IS DISTINCT FROM strftime(t, '%Y-%m-%d')), count(*)
+             FROM (SELECT DATE '1969-06-01' + n AS d, TIMESTAMP '1969-06-01' + to_days(n) AS t
+                   FROM (SELECT ({days})::INTEGER AS n FROM range(60000) t(i)))"
+        );
+        assert_eq!(
+            lines(&session, &sql).unwrap(),
+            lines(&session, "SELECT 0, 60000").unwrap(),
+            "{days}"
+        );
+    }
+}
+
 fn plan_of(session: &cupful::Session, sql: &str) -> String {
     lines(session, &format!("EXPLAIN {sql}")).unwrap().join("\n")
 }

@@ -1,9 +1,9 @@
 //! Joins texts end to end.
 
-use cupful_column::{Array, Buffer, Cells, DataType, Result, Vector, View, copy_text};
+use cupful_column::{Array, Buffer, DataType, Result, View, copy_text};
 
 use crate::Function;
-use crate::kernel::{Call, kernel};
+use crate::kernel::{Argument, Call, kernel};
 use crate::signature::Binding;
 
 const TEXT: DataType = DataType::Text;
@@ -37,19 +37,7 @@ pub const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-/// An argument, whose step between rows is zero if it is constant.
-struct Part<'a> {
-    cells: Cells<'a>,
-    views: &'a [View],
-    step: usize,
-}
-
-impl<'a> Part<'a> {
-    fn new(arg: &'a Vector) -> Self {
-        let cells = arg.base().cells();
-        Self { cells, views: cells.typed(), step: usize::from(matches!(arg, Vector::Flat(_))) }
-    }
-
+impl<'a> Argument<'a> {
     #[inline(always)]
     fn get(&self, row: usize) -> Option<&'a View> {
         self.cells.validity.get(row * self.step).then(|| &self.views[row * self.step])
@@ -68,7 +56,7 @@ impl<'a> Part<'a> {
 
 /// Joins the arguments that are not null. If `is_separated`, the first goes between the others.
 fn join(call: &Call<'_>, is_separated: bool) -> Result<Array> {
-    let all: Vec<_> = call.args.iter().map(Part::new).collect();
+    let all: Vec<_> = call.args.iter().map(Argument::new).collect();
     let (separator, parts) = all.split_at(usize::from(is_separated));
     let separator = |row: usize| separator.first().and_then(|own| Some((own, own.get(row)?)));
     let (mut ends, mut total, mut longest) = (Buffer::scratch(call.pool, call.rows)?, 0, 0);
@@ -84,7 +72,7 @@ fn join(call: &Call<'_>, is_separated: bool) -> Result<Array> {
     let mut text = Buffer::<u8>::scratch(call.pool, total + size_of::<View>())?;
     let (bytes, mut end) = (&mut text[..], 0);
     for row in 0..call.rows {
-        let mut gap = None::<(&Part<'_>, &View)>;
+        let mut gap = None::<(&Argument<'_>, &View)>;
         for part in parts {
             if let Some(view) = part.get(row) {
                 end = gap.map_or(end, |(own, view)| own.write(view, bytes, end));
@@ -92,11 +80,5 @@ fn join(call: &Call<'_>, is_separated: bool) -> Result<Array> {
             }
         }
     }
-    let mut start = 0;
-    let view = |&end: &usize| {
-        let start = std::mem::replace(&mut start, end);
-        View::within(bytes, start, end - start)
-    };
-    let views = Buffer::collect(call.pool, ends.iter().map(view))?;
-    Ok(Array::from_parts(call.result, views.freeze(), None, text.freeze(), longest))
+    call.cut_text(text, &ends)
 }

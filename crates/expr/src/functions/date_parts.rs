@@ -254,9 +254,7 @@ fn of_day(
     args.count(1, 1)?;
     match (args.type_of(0), of_interval) {
         (DataType::Interval, Some(part)) => kernel(BIGINT, move |call| call.map(part)),
-        (DataType::Date, _) => {
-            kernel(BIGINT, move |call| by_day(call, call.flat(0)?.values(), &part))
-        }
+        (DataType::Date, _) => kernel(BIGINT, move |call| call.map(|day: i32| part(day.into()))),
         _ => coerce_moment(args, 0).and_then(|_| {
             kernel(BIGINT, move |call| {
                 let days = call.map(|micros: i64| micros.div_euclid(MICROS_PER_DAY))?;

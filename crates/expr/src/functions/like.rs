@@ -1,6 +1,6 @@
 //! `LIKE` and its relatives.
 
-use cupful_column::{Array, Buffer, DataType, Error, Result, Value, Vector, View};
+use cupful_column::{Array, Buffer, DataType, Error, PartSearch, Result, Value, View};
 use memchr::memmem::Finder;
 
 use crate::kernel::{Call, Row, kernel};
@@ -71,9 +71,7 @@ fn matcher(
         return kernel(DataType::Boolean, move |call| pattern.test_all(call));
     }
     kernel(DataType::Boolean, move |call| {
-        if let Vector::Constant(value, _) = &call.args[1]
-            && value.validity().get(0)
-            && value.cells().bytes_at(0).len() <= MAX_COMPILED_BYTES
+        if call.constant_bytes(1).is_some_and(|pattern| pattern.len() <= MAX_COMPILED_BYTES)
             && let Value::Text(pattern) = call.args[1].value(0)
         {
             return Pattern::new(compile(&pattern)?).test_all(call);
@@ -135,53 +133,33 @@ fn matches_tokens(tokens: &[Token], text: &[u8]) -> bool {
     tokens[token..].iter().all(|&token| token == Token::Run)
 }
 
-/// Tests the rows that could hold all these parts. Text as it was read lies in row order, and one search
-/// through all of it for the longest part rules out most rows.
+/// Tests the rows that hold the longest of these parts, which most do not.
 fn test_candidates(
     call: &Call<'_>,
     parts: &[Finder<'_>],
     test: impl Fn(&[u8]) -> bool,
 ) -> Result<Array> {
-    const LEAST_RARE_BYTES: usize = 3;
-    let input = call.flat(0)?;
-    let (views, heap): (&[View], &[u8]) = (input.values(), input.heap());
-    let long = || views.iter().filter(|view| !view.is_inline());
-    let span = long().next().zip(long().next_back());
-    let span = span.map(|(first, last)| first.offset()..last.offset() + last.len());
-    let is_dense = |span: &std::ops::Range<usize>| {
-        long().is_sorted_by(|left, right| left.offset() + left.len() <= right.offset())
-            && span.len() <= 3 * long().map(View::len).sum::<usize>()
-    };
+    const LEAST_RARE_BYTES: usize = 2;
     let part = parts.iter().max_by_key(|part| part.needle().len());
-    let part = part.filter(|part| part.needle().len() >= LEAST_RARE_BYTES);
-    let Some((part, span)) = part.zip(span).filter(|(_, span)| is_dense(span)) else {
+    let Some(part) = part.filter(|part| part.needle().len() >= LEAST_RARE_BYTES) else {
         return call.test_bytes(test);
     };
-    let find_from =
-        |start: usize| part.find(&heap[start..span.end]).map_or(usize::MAX, |at| start + at);
-    let mut next = find_from(span.start);
-    let passes = |view: &View| {
-        if !view.is_inline() && next < view.offset() {
-            next = find_from(view.offset());
-        }
-        u8::from((view.is_inline() || next < view.offset() + view.len()) && test(view.bytes(heap)))
-    };
-    call.array(Buffer::collect(call.pool, views.iter().map(passes))?)
+    let mut search = PartSearch::new(part.as_ref(), call.args[0].base().heap());
+    call.test_bytes(|text| {
+        (text.len() <= View::MAX_INLINE || search.find(text).is_some()) && test(text)
+    })
 }
 
 enum Pattern {
     /// Literal parts with `%` between them.
-    Parts {
-        prefix: Vec<u8>,
-        middle: Vec<Finder<'static>>,
-        suffix: Vec<u8>,
-    },
-    General(Vec<Token>),
+    Parts { prefix: Vec<u8>, middle: Vec<Finder<'static>>, suffix: Vec<u8> },
+    /// With the runs of literal bytes that it has.
+    General(Vec<Token>, Vec<Finder<'static>>),
 }
 
 impl Pattern {
     fn new(tokens: Vec<Token>) -> Self {
-        let bytes = |part: &[Token]| {
+        let bytes = |part: &[Token]| -> Option<Vec<u8>> {
             part.iter()
                 .map(|token| if let Token::Byte(byte) = token { Some(*byte) } else { None })
                 .collect()
@@ -196,13 +174,20 @@ impl Pattern {
                 let middle = middle.iter().map(|part| Finder::new(part).into_owned()).collect();
                 Self::Parts { prefix: prefix.clone(), middle, suffix: suffix.clone() }
             }
-            _ => Self::General(tokens),
+            _ => {
+                let parts =
+                    tokens.split(|token| !matches!(token, Token::Byte(_))).filter_map(bytes);
+                let parts = parts.map(|part| Finder::new(&part).into_owned()).collect();
+                Self::General(tokens, parts)
+            }
         }
     }
 
     fn test_all(&self, call: &Call<'_>) -> Result<Array> {
         match self {
-            Self::General(tokens) => call.test_bytes(|text| matches_tokens(tokens, text)),
+            Self::General(tokens, parts) => {
+                test_candidates(call, parts, |text| matches_tokens(tokens, text))
+            }
             // Such a prefix is in every view, however long the text.
             Self::Parts { prefix, middle, suffix }
                 if prefix.len() <= 4 && middle.is_empty() && suffix.is_empty() =>

@@ -7,6 +7,7 @@ mod concat;
 mod date_parts;
 mod date_text;
 mod dates;
+mod find;
 mod integers;
 mod like;
 mod maths;
@@ -21,13 +22,14 @@ use cupful_column::{Error, Result};
 use crate::Function;
 
 /// Every function, under the title of its family.
-pub fn functions() -> [(&'static str, &'static [Function]); 15] {
+pub fn functions() -> [(&'static str, &'static [Function]); 16] {
     [
         ("Arithmetic", arithmetic::FUNCTIONS),
         ("Comparison and nulls", comparison::FUNCTIONS),
         ("Maths", maths::FUNCTIONS),
         ("Integers and bits", integers::FUNCTIONS),
         ("Text", text::FUNCTIONS),
+        ("Finding text", find::FUNCTIONS),
         ("Joining text", concat::FUNCTIONS),
         ("Spelling", spelling::FUNCTIONS),
         ("Formatting", printf::FUNCTIONS),

@@ -1,9 +1,9 @@
 //! Functions on text. Positions and lengths count characters, from 1.
 
-use cupful_column::{Array, DataType, Result, View, simd};
+use cupful_column::{Array, Buffer, DataType, Result, View, copy_text, simd};
 
 use crate::Function;
-use crate::kernel::{Row, by_row, kernel};
+use crate::kernel::{Row, by_row, is_ascii, kernel};
 use crate::signature::{Args, Binding};
 
 const TEXT: DataType = DataType::Text;
@@ -108,105 +108,6 @@ pub const FUNCTIONS: &[Function] = &[
         part(args, 1, &[TEXT, TEXT], |row| row.text(0).trim_end_matches(trimmed(row)).as_bytes())
     }),
     Function::new(
-        &["split_part"],
-        "split_part(text, separator, n)",
-        "The nth part, counting from the end if n is negative.",
-        |args| {
-            part(args, 3, &[TEXT, TEXT, BIGINT], |row| {
-                let nth = row.get::<i64>(2);
-                if let (&[byte], 1..) = (row.bytes(1), nth) {
-                    return row
-                        .bytes(0)
-                        .split(|&own| own == byte)
-                        .nth(nth as usize - 1)
-                        .unwrap_or_default();
-                }
-                let (text, separator) = (row.text(0), row.text(1));
-                // An empty separator also splits before the first character and after the last.
-                let parts = || {
-                    text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty()))
-                };
-                let index = if nth < 0 { parts().count() as i64 + nth } else { nth - 1 };
-                usize::try_from(index)
-                    .ok()
-                    .and_then(|index| parts().nth(index))
-                    .unwrap_or("")
-                    .as_bytes()
-            })
-        },
-    ),
-    Function::new(
-        &["strpos", "instr"],
-        "strpos(text, part)",
-        "Where the part first is, or 0; also position(part IN text).",
-        |args| {
-            args.expect(2, &[TEXT, TEXT])?;
-            by_row(BIGINT, |row, out| {
-                let text = row.bytes(0);
-                out.push(
-                    memchr::memmem::find(text, row.bytes(1))
-                        .map_or(0, |at| characters(&text[..at]) as i64 + 1),
-                )
-            })
-        },
-    ),
-    Function::new(
-        &["locate", "charindex"],
-        "locate(part, text)",
-        "The same, with the arguments the other way.",
-        |args| {
-            args.count(2, 2)?;
-            crate::Expr::call("strpos", [args.get(1), args.get(0)]).map(Binding::Rewrite)
-        },
-    ),
-    Function::new(
-        &["substring_index"],
-        "substring_index(text, separator, n)",
-        "What comes before the nth separator, or after the -nth from the end.",
-        |args| {
-            part(args, 3, &[TEXT, TEXT, BIGINT], |row| {
-                let (text, separator, count) = (row.text(0), row.text(1), row.get::<i64>(2));
-                match count.unsigned_abs().checked_sub(1).filter(|_| !separator.is_empty()) {
-                    None => "",
-                    Some(nth) if count > 0 => text
-                        .match_indices(separator)
-                        .nth(nth as usize)
-                        .map_or(text, |(at, _)| &text[..at]),
-                    Some(nth) => text
-                        .rmatch_indices(separator)
-                        .nth(nth as usize)
-                        .map_or(text, |(at, _)| &text[at + separator.len()..]),
-                }
-                .as_bytes()
-            })
-        },
-    ),
-    Function::new(&["replace"], "replace(text, from, to)", "With every `from` replaced.", |args| {
-        args.expect(3, &[TEXT, TEXT, TEXT])?;
-        let (mut finder, mut result) = (memchr::memmem::Finder::new("").into_owned(), Vec::new());
-        let varies = args.exprs[1].as_literal().is_none();
-        by_row(TEXT, move |row, out| {
-            let (mut rest, from) = (row.bytes(0), row.bytes(1));
-            if (varies || finder.needle().is_empty()) && finder.needle() != from {
-                finder = memchr::memmem::Finder::new(from).into_owned();
-            }
-            result.clear();
-            while (1..=rest.len()).contains(&from.len())
-                && let Some(at) = finder.find(rest)
-            {
-                result.extend_from_slice(&rest[..at]);
-                result.extend_from_slice(row.bytes(2));
-                rest = &rest[at + from.len()..];
-                row.check_length(result.len())?;
-            }
-            out.push_with(result.len() + rest.len(), |text| {
-                let (start, end) = text.split_at_mut(result.len());
-                start.copy_from_slice(&result);
-                end.copy_from_slice(rest);
-            })
-        })
-    }),
-    Function::new(
         &["translate"],
         "translate(text, from, to)",
         "With each character of `from` replaced by its partner in `to`.",
@@ -274,8 +175,9 @@ fn starts_character(byte: u8) -> bool {
     byte & 0xc0 != 0x80
 }
 
-fn characters(text: &[u8]) -> usize {
-    if text.is_ascii() {
+#[inline(always)]
+pub(super) fn characters(text: &[u8]) -> usize {
+    if is_ascii(text) {
         text.len()
     } else {
         text.iter().filter(|&&byte| starts_character(byte)).count()
@@ -283,20 +185,27 @@ fn characters(text: &[u8]) -> usize {
 }
 
 /// The characters from `start` up to `end`, counted from zero and clamped to the text.
-#[inline]
+#[inline(always)]
 fn between(text: &[u8], start: i64, end: i64) -> &[u8] {
     let (start, end) =
         (start.clamp(0, text.len() as i64) as usize, end.clamp(0, text.len() as i64) as usize);
-    if text[..end].is_ascii() {
-        return &text[start.min(end)..end];
-    }
+    let start = start.min(end);
+    if is_ascii(&text[..end]) { &text[start..end] } else { between_wide(text, start, end) }
+}
+
+fn between_wide(text: &[u8], start: usize, end: usize) -> &[u8] {
     let offset = |character| {
         (0..text.len())
             .filter(|&at| starts_character(text[at]))
             .nth(character)
             .unwrap_or(text.len())
     };
-    &text[offset(start.min(end))..offset(end)]
+    &text[offset(start)..offset(end)]
+}
+
+#[inline(always)]
+pub(super) fn append(out: &mut Buffer<u8>, text: &[u8]) -> Result<()> {
+    out.extend_scratch(text.len()).map(|room| copy_text(room, text))
 }
 
 fn trimmed<'a>(row: &Row<'a>) -> impl Fn(char) -> bool + 'a {
@@ -309,7 +218,7 @@ fn trimmed<'a>(row: &Row<'a>) -> impl Fn(char) -> bool + 'a {
 }
 
 /// A function whose result is a part of its first argument, whose text it shares.
-fn part(
+pub(super) fn part(
     args: &mut Args<'_>,
     least: usize,
     types: &[DataType],
@@ -341,10 +250,10 @@ pub(super) fn build(
     args.expect(least, types)?;
     kernel(TEXT, move |call| {
         let mut text = String::new();
-        call.by_row(true, |row, out| {
+        call.write_rows(|row, out| {
             text.clear();
             write(row, &mut text)?;
-            out.push_bytes(text.as_bytes())
+            append(out, text.as_bytes())
         })
     })
 }

@@ -1,5 +1,6 @@
 //! Rewrites that keep a plan's result and make it cheaper. Each rule is one file.
 
+mod compare_extremes;
 mod fold_constants;
 mod inline_shared;
 mod join_totals;
@@ -29,10 +30,12 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     push_semi_joins::apply(&mut plan);
     order_joins::apply(&mut plan)?;
     push_limits::apply(&mut plan);
+    compare_extremes::apply(&ids, &mut plan);
     // These read an input twice, with the same column ids, which the rules above could not tell apart.
     split_alternatives::apply(&ids, &mut plan)?;
     split_extremes::apply(&ids, &mut plan);
     join_totals::apply(&ids, &mut plan)?;
+    // Again, since each of the two reads needs only some of the columns.
     prune_columns::apply(&mut plan, wanted);
     share_subexpressions::apply(&ids, &mut plan);
     Ok(plan)
