@@ -17,6 +17,7 @@ use crate::{Chain, Partition, Workspace};
 pub(crate) const HEADER_BYTES: usize = 8;
 const WORD_BYTES: usize = 8;
 const CACHE_LINE_BYTES: usize = 64;
+const RUN_ROWS: usize = 64;
 /// Pages start small and grow, so that a small input over many partitions stays small.
 const FIRST_PAGE_BYTES: usize = 4 * KIB;
 
@@ -144,6 +145,8 @@ impl Scatter {
         }
     }
 
+    /// Finds the places of a run of rows, and only then writes them. In one loop, the CPU would
+    /// make each read of a gap wait for the address of the last write, in case that was to the gap.
     #[inline(always)]
     fn write_rows<const TAILS: bool>(
         &mut self,
@@ -158,39 +161,49 @@ impl Scatter {
             .iter()
             .map(|array| (array.values::<cupful_column::View>(), &array.heap()[..]))
             .collect();
-        for (row, &target) in targets.iter().enumerate() {
-            let tail_bytes: usize =
-                if TAILS { tails.iter().map(|(views, _)| views[row].len()).sum() } else { 0 };
-            let needed = stride + WORD_BYTES + tail_bytes;
-            let mut gap = self.gaps[target as usize];
-            if gap.back.addr() - gap.front.addr() < needed {
-                gap = self.turn_page(target as usize, needed)?;
-            }
-            // SAFETY: the gap has room for the tails, and for `stride + 8` bytes, which is at
-            // least `words` words. `push` checked that `source` holds `words * rows` words.
-            unsafe {
-                for word in 0..words {
-                    gap.front
-                        .cast::<u64>()
-                        .add(word)
-                        .write_unaligned(source.add(word * rows + row).read());
+        let tail_bytes = |row: usize| -> usize {
+            if TAILS { tails.iter().map(|(views, _)| views[row].len()).sum() } else { 0 }
+        };
+        let (mut places, mut first) = ([CLOSED; RUN_ROWS], 0);
+        while first < rows {
+            let (gaps, mut end) = (&mut self.gaps[..], first);
+            for (place, &target) in places.iter_mut().zip(&targets[first..]) {
+                let (gap, tail_bytes) = (&mut gaps[target as usize], tail_bytes(end));
+                let Gap { front, back } = *gap;
+                if back.addr() - front.addr() < stride + WORD_BYTES + tail_bytes {
+                    break;
                 }
-                gap.front = gap.front.add(stride);
+                (place.front, gap.front) = (front, front.wrapping_add(stride));
+                // There are too many pages being filled for the CPU to see where each is heading.
+                prefetch_at(front.wrapping_add(CACHE_LINE_BYTES));
                 if TAILS {
-                    for (views, heap) in &tails {
+                    (place.back, gap.back) = (back, back.wrapping_sub(tail_bytes));
+                    prefetch_at(gap.back.wrapping_sub(CACHE_LINE_BYTES));
+                }
+                end += 1;
+            }
+            for (row, place) in (first..end).zip(&places) {
+                // SAFETY: the place has room for the tails, and for `stride + 8` bytes, which is at least
+                // `words` words. Its page is still open. `push` checked that `source` holds `words * rows` words.
+                unsafe {
+                    let (front, mut back) = (place.front.cast::<u64>(), place.back);
+                    for word in 0..words {
+                        front.add(word).write_unaligned(source.add(word * rows + row).read());
+                    }
+                    for (views, heap) in tails.iter().filter(|_| TAILS) {
                         prefetch_text(views, row, heap);
                         let bytes = views[row].bytes(heap);
-                        gap.back = gap.back.sub(bytes.len());
-                        copy_text(std::slice::from_raw_parts_mut(gap.back, bytes.len()), bytes);
+                        back = back.sub(bytes.len());
+                        copy_text(std::slice::from_raw_parts_mut(back, bytes.len()), bytes);
                     }
                 }
             }
-            // There are too many pages being filled for the CPU to see where each is heading.
-            prefetch_at(gap.front.wrapping_add(CACHE_LINE_BYTES));
-            if TAILS {
-                prefetch_at(gap.back.wrapping_sub(CACHE_LINE_BYTES));
+            if end < rows.min(first + RUN_ROWS) {
+                let target = targets[end] as usize;
+                self.gaps[target] =
+                    self.turn_page(target, stride + WORD_BYTES + tail_bytes(end))?;
             }
-            self.gaps[target as usize] = gap;
+            first = end;
         }
         Ok(())
     }
