@@ -151,7 +151,7 @@ impl Layout {
                 true => None,
                 false => {
                     let nulls = null.extract(pool, words, rows, |flag| flag as u8)?;
-                    Bitmap::from_fn(pool, rows, |row| nulls[row] == 0)?
+                    Bitmap::from_values(pool, &nulls, |flag| flag == 0)?
                 }
             };
             let wide = || {
