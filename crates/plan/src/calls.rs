@@ -117,7 +117,12 @@ impl AggregateCall {
         let CallOptions { distinct, ignore_nulls, filter, mut order } = options;
         let (mut function, least, most) = look_up(name)
             .ok_or_else(|| Error::unsupported(format_args!("{name} in this place")))?;
-        check_count(name, &args, least, most)?;
+        check_count(
+            name,
+            &args,
+            least,
+            if name == "count" && distinct { usize::MAX } else { most },
+        )?;
         match (&mut function, name) {
             (Function::Quantile { discrete, .. }, "median") => {
                 *discrete = args[0].data_type.is_view() || args[0].data_type == DataType::Boolean

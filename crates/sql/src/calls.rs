@@ -1,6 +1,6 @@
 //! Binds function calls: scalar, aggregate and window.
 
-use cupful_column::{DataType, Error, Result, Value, parse};
+use cupful_column::{Array, DataType, Error, Pool, Result, Value, parse};
 use cupful_expr::Expr;
 use cupful_plan::{CallOptions, FrameBound, FrameUnits, WindowCall, WindowKey, is_aggregate};
 use cupful_window::Frame;
@@ -11,6 +11,17 @@ use sqlparser::ast::{
 use crate::exprs::Scope;
 use crate::refuse;
 use crate::statement::simple_name;
+
+/// Values that are never null, and together tell apart all that `value` does. A row with a null in it still counts.
+fn without_nulls(value: Expr) -> Result<Vec<Expr>> {
+    let is_null = Expr::call("is_null", [value.clone()])?;
+    if value.data_type == DataType::Null {
+        return Ok(vec![is_null]);
+    }
+    let zero = Array::nulls(&Pool::heap(), value.data_type, 1)?.with_validity(None);
+    let zero = Expr::typed_literal(value.data_type, Value::at(zero.cells(), 0));
+    Ok(vec![is_null, Expr::coalesce(vec![value, zero])?])
+}
 
 impl Scope<'_> {
     pub fn function(&mut self, function: &ast::Function) -> Result<Expr> {
@@ -141,6 +152,13 @@ impl Scope<'_> {
                                 name = "date_sub".into();
                             }
                             bound.push(Expr::literal(unit.value.clone()));
+                        }
+                        FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Tuple(members)))
+                            if name == "count" && args.len() == 1 && options.distinct =>
+                        {
+                            for member in members {
+                                bound.extend(without_nulls(self.bind(member)?)?);
+                            }
                         }
                         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
                             bound.push(self.bind(expr)?)

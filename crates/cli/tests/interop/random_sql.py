@@ -233,6 +233,7 @@ AGGREGATES = {
         "count(*)",
         "count({distinct} {int})",
         "count({distinct} {text})",
+        "count(DISTINCT ({int}, {text}))",
         "sum({distinct} {int})::BIGINT",
         "count_if({bool})::BIGINT",
         "regr_count({int}, {big})::BIGINT",

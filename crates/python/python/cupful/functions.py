@@ -104,13 +104,9 @@ def broadcast(frame: Any) -> Any:
 
 def count_distinct(*columns: Any) -> Column:
     """Rows with a null in any of the columns are not counted."""
-    first, *rest = as_columns(columns)
-    if not rest:
-        return template("count(DISTINCT {0})", first)
-    keys = [
-        template("length({0}::VARCHAR) || ':' || {0}::VARCHAR", part) for part in [first, *rest]
-    ]
-    return count_distinct(concat(*keys))
+    parts = as_columns(columns)
+    places = ", ".join(f"{{{index}}}" for index in range(len(parts)))
+    return template(f"count(DISTINCT {places})", *parts)
 
 
 countDistinct = count_distinct
