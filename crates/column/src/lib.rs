@@ -29,7 +29,7 @@ pub use batch::{Batch, BatchBuilder};
 pub use bitmap::{Bitmap, Validity};
 pub use builder::Builder;
 pub use cupful_error::{Error, ErrorKind, Result};
-pub use cupful_memory::{Buffer, Bytes, Charge, KIB, MIB, Pool};
+pub use cupful_memory::{Allotment, Allowance, Buffer, Bytes, Charge, KIB, MIB, Pool};
 pub use native::{Interval, Native};
 pub use part_search::PartSearch;
 pub use short_text::{append_text, copy_text, has_byte};

@@ -28,6 +28,7 @@ pub fn cast(pool: &Pool, input: &Array, to: DataType) -> Result<Array> {
     let (args, failure) = (&[input.clone().into()], &|args: &[Vector], row| failure(args, row, to));
     run(&Call {
         pool,
+        caches: &Default::default(),
         args,
         rows: input.len(),
         result: to,

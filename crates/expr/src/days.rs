@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::simd::{collect, vectorized};
-use cupful_column::{Array, Builder, DataType, Dictionary, Pool, Result, Vector};
+use cupful_column::{
+    Allotment, Allowance, Array, Builder, DataType, Dictionary, Pool, Result, Vector,
+};
 
 /// The range grows in such steps, since each change makes the functions start again.
 const STEP_DAYS: i64 = 512;
@@ -13,25 +15,30 @@ const MAX_DAYS_PER_ROW: i64 = 4;
 
 /// Every day of a range, and then a null.
 #[derive(Default)]
-pub(crate) struct Days(Option<(Range<i64>, Arc<Dictionary>)>);
+pub(crate) struct Days(Option<(Range<i64>, Arc<Dictionary>, Allotment)>);
 
 impl Days {
     /// The same dates: as codes, unless they are too far apart.
-    pub fn encode(&mut self, pool: &Pool, dates: Vector) -> Result<Vector> {
+    pub fn encode(&mut self, pool: &Pool, caches: &Allowance, dates: Vector) -> Result<Vector> {
         let Vector::Flat(array) = &dates else { return Ok(dates) };
         let Some(wanted) = span(array) else { return Ok(dates) };
-        if self.0.as_ref().is_none_or(|(own, _)| wanted.start < own.start || own.end < wanted.end) {
-            let own = self.0.as_ref().map_or(&wanted, |(own, _)| own);
+        if self.0.as_ref().is_none_or(|(own, ..)| wanted.start < own.start || own.end < wanted.end)
+        {
+            let own = self.0.as_ref().map_or(&wanted, |(own, ..)| own);
             let both = own.start.min(wanted.start)..own.end.max(wanted.end);
             let fits =
                 |days: &Range<i64>| days.end - days.start <= MAX_DAYS_PER_ROW * array.len() as i64;
             let Some(days) = [both, wanted].into_iter().find(fits) else { return Ok(dates) };
+            self.0 = None;
+            let count = (days.end - days.start) as usize + 1;
+            let Some(allotment) = caches.take(count * size_of::<i32>()) else { return Ok(dates) };
             let mut entries = Builder::new(pool, DataType::Date);
+            entries.reserve(count, 0)?;
             days.clone().try_for_each(|day| entries.push(day as i32))?;
             entries.push_null()?;
-            self.0 = Some((days, Dictionary::new(entries.finish())));
+            self.0 = Some((days, Dictionary::new(entries.finish()), allotment));
         }
-        let Some((days, dictionary)) = &self.0 else { return Ok(dates) };
+        let Some((days, dictionary, _)) = &self.0 else { return Ok(dates) };
         let (first, null_code) = (days.start as i32, (days.end - days.start) as u32);
         let codes = array.values::<i32>().iter().map(|day| day.wrapping_sub(first) as u32);
         let mut codes = collect(pool, codes)?;

@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use cupful_column::select::flagged;
 use cupful_column::simd::vectorized;
 use cupful_column::{
-    Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool, Result, Value,
-    Vector,
+    Allotment, Allowance, Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB,
+    Pool, Result, Value, Vector,
 };
 use cupful_spill::Workspace;
 
@@ -27,6 +27,7 @@ pub struct Evaluator {
 
 struct Limits {
     pool: Pool,
+    caches: Allowance,
     max_bytes: usize,
 }
 
@@ -71,8 +72,8 @@ struct Mapped {
     place: Option<usize>,
     /// The other arguments. Those that are not literals, such as a file's name, can change between batches.
     constants: Vec<Array>,
-    /// Absent if some entry failed.
-    image: Option<Arc<Dictionary>>,
+    /// Absent if some entry failed, or if there is no room to keep it.
+    image: Option<(Arc<Dictionary>, Allotment)>,
 }
 
 fn constants(args: &[Vector]) -> impl Iterator<Item = &Array> {
@@ -124,7 +125,11 @@ impl<'a> Input<'a> {
 impl Evaluator {
     pub fn new(space: &Workspace, expr: &Expr) -> Result<Self> {
         Ok(Self {
-            limits: Limits { pool: space.pool.clone(), max_bytes: 4 * space.tuning.batch_bytes },
+            limits: Limits {
+                pool: space.pool.clone(),
+                caches: space.caches.clone(),
+                max_bytes: 4 * space.tuning.batch_bytes,
+            },
             root: Node::compile(expr.clone())?,
         })
     }
@@ -132,7 +137,11 @@ impl Evaluator {
     /// Constants live outside the budget, so their size is held down: a larger one is computed when the query runs.
     pub(crate) fn for_constant(pool: &Pool, expr: &Expr) -> Result<Self> {
         Ok(Self {
-            limits: Limits { pool: pool.clone(), max_bytes: MIB / 16 / 1024 },
+            limits: Limits {
+                pool: pool.clone(),
+                caches: Allowance::default(),
+                max_bytes: MIB / 16 / 1024,
+            },
             root: Node::compile(expr.clone())?,
         })
     }
@@ -259,7 +268,7 @@ impl Node {
                 Ok(Vector::Dictionary(entries.clone(), codes.value_bytes().clone()))
             }
             Operation::Encode(days) => {
-                days.encode(&input.limits.pool, self.args[0].evaluate(input)?)
+                days.encode(&input.limits.pool, &input.limits.caches, self.args[0].evaluate(input)?)
             }
             Operation::And => self.connect(input, 0),
             Operation::Or => self.connect(input, 1),
@@ -485,6 +494,7 @@ impl Apply {
                 let mut is_current = known.is_some_and(|known| known.has_constants_of(&args));
                 // If constants change, they may do so with every batch, and only a small dictionary repays that.
                 if !is_current && (known.is_none() || dictionary.values().len() <= rows) {
+                    self.mapped = None;
                     let entries = dictionary.values();
                     // An entry that fails may be one that no row uses, so the rows then decide.
                     let image = self.run(
@@ -498,11 +508,14 @@ impl Apply {
                         dictionary: Arc::downgrade(dictionary),
                         place,
                         constants: constants(&args).map(copy).collect::<Result<_>>()?,
-                        image: image.ok().map(Dictionary::new),
+                        image: image.ok().and_then(|image| {
+                            let allotment = limits.caches.take(image.allocated_bytes())?;
+                            Some((Dictionary::new(image), allotment))
+                        }),
                     });
                     is_current = true;
                 }
-                if is_current && let Some(Mapped { image: Some(image), .. }) = &self.mapped {
+                if is_current && let Some(Mapped { image: Some((image, _)), .. }) = &self.mapped {
                     return Ok(Vector::Dictionary(image.clone(), codes.clone()));
                 }
             }
@@ -536,6 +549,7 @@ impl Apply {
         };
         (self.kernel)(&Call {
             pool: &limits.pool,
+            caches: &limits.caches,
             args,
             rows,
             result,

@@ -6,7 +6,8 @@
 use bytemuck::Pod;
 use cupful_column::simd::writing;
 use cupful_column::{
-    Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity, Vector, View,
+    Allowance, Array, Bitmap, Buffer, Builder, Cells, DataType, Error, Pool, Result, Validity,
+    Vector, View,
 };
 
 use crate::signature::Binding;
@@ -18,6 +19,8 @@ pub(crate) struct TooManyRows;
 
 pub(crate) struct Call<'a> {
     pub pool: &'a Pool,
+    /// For what a kernel keeps from one call to the next, and could do without.
+    pub caches: &'a Allowance,
     /// Flat or constant.
     pub args: &'a [Vector],
     pub rows: usize,

@@ -4,6 +4,7 @@
 //! [`Charge`] on it. The pool counts resident pages, not requests, so its limit bounds real RSS.
 
 mod admission;
+mod allowance;
 mod arena;
 mod buffer;
 mod ledger;
@@ -12,6 +13,7 @@ mod size;
 mod stash;
 
 pub use admission::{Admission, Ticket};
+pub use allowance::{Allotment, Allowance};
 pub use buffer::{Buffer, Bytes};
 pub use ledger::Gauge;
 pub use pool::{Charge, Exhausted, Pool, Reclaim};

@@ -4,7 +4,6 @@
 //! stored as rows, which can be evicted, and each scan loads its own copy.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use cupful_column::key::Layout;
 use cupful_column::{Array, Batch, Charge, Dictionary, Result};
@@ -26,7 +25,7 @@ pub(crate) struct Codec {
 }
 
 enum Kept {
-    Resident(Dictionaries, usize),
+    Resident { dictionaries: Dictionaries, _allotment: cupful_column::Allotment },
     Stored(Vec<Option<Partition>>),
 }
 
@@ -40,15 +39,10 @@ impl Codec {
         let _chains = space.pool.charge(chains * CHAIN_BYTES)?;
         // Half as much again, for the hashes that a dictionary may come to hold.
         let bytes = entries.iter().flatten().map(Array::allocated_bytes).sum::<usize>() * 3 / 2;
-        let dictionaries = if space
-            .dictionary_bytes
-            .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes))
-            .is_ok()
-        {
-            Kept::Resident(
-                entries.into_iter().map(|entries| entries.map(Dictionary::new)).collect(),
-                bytes,
-            )
+        let dictionaries = if let Some(_allotment) = space.dictionaries.take(bytes) {
+            let dictionaries =
+                entries.into_iter().map(|entries| entries.map(Dictionary::new)).collect();
+            Kept::Resident { dictionaries, _allotment }
         } else {
             let store = |entries: Array| {
                 let (mut scatter, rows) = (
@@ -74,18 +68,10 @@ impl Codec {
             Ok(Dictionary::new(stored.load(&self.space)?.column(0).base().clone()))
         };
         match &self.dictionaries {
-            Kept::Resident(dictionaries, _) => Ok(dictionaries.clone()),
+            Kept::Resident { dictionaries, .. } => Ok(dictionaries.clone()),
             Kept::Stored(columns) => {
                 columns.iter().map(|stored| stored.as_ref().map(load).transpose()).collect()
             }
-        }
-    }
-}
-
-impl Drop for Codec {
-    fn drop(&mut self) {
-        if let Kept::Resident(_, bytes) = self.dictionaries {
-            self.space.dictionary_bytes.fetch_add(bytes, Relaxed);
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use cupful_column::key::KeyTable;
-use cupful_column::{DataType, Error, ErrorKind, KIB, Pool, Result};
+use cupful_column::{Allowance, DataType, Error, ErrorKind, KIB, Pool, Result};
 
 use crate::Profile;
 use crate::disk::Disk;
@@ -156,8 +156,10 @@ pub struct Workspace {
     pub cancel: Cancel,
     pub monitor: Monitor,
     pub(crate) disk: Arc<Disk>,
-    /// What is left for the dictionaries of stored rows to keep in memory.
-    pub(crate) dictionary_bytes: AtomicUsize,
+    /// For the dictionaries of stored rows that stay in memory.
+    pub(crate) dictionaries: Allowance,
+    /// For what expressions keep from one batch to the next.
+    pub caches: Allowance,
 }
 
 impl Workspace {
@@ -169,15 +171,16 @@ impl Workspace {
             tuning.failing_spill_call,
             monitor.cancel.clone(),
         );
-        let dictionary_bytes =
-            AtomicUsize::new((pool.limit_bytes() / 10).min(tuning.max_hold_bytes));
+        let dictionaries = Allowance::new((pool.limit_bytes() / 10).min(tuning.max_hold_bytes));
+        let caches = Allowance::new(pool.limit_bytes() / 5);
         Arc::new(Self {
             pool,
             tuning,
             cancel: monitor.cancel.clone(),
             monitor,
             disk,
-            dictionary_bytes,
+            dictionaries,
+            caches,
         })
     }
 

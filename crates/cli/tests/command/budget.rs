@@ -215,3 +215,14 @@ fn a_huge_script_or_plan_is_refused_with_a_budget_that_would_do() {
     let sql = format!("SELECT count(*) AS n FROM range(100000) t(i) WHERE i IN ({list})");
     assert_eq!(within(32, cupful().args(["-c", &sql])).0, "n\n10000\n");
 }
+
+#[test]
+fn what_many_expressions_keep_between_batches_is_capped() {
+    let terms = (0..300)
+        .map(|days| format!("strftime(d + {days}, '%A %d %B %Y') = 'Friday 07 January 2000'"));
+    let sql = format!(
+        "SELECT count(*) AS n FROM (SELECT DATE '1999-01-01' + (i % 2500)::INTEGER AS d FROM range(25000) t(i)) WHERE {}",
+        Vec::from_iter(terms).join(" OR ")
+    );
+    assert_eq!(within(32, cupful().args(["-c", &sql])).0, "n\n3000\n");
+}

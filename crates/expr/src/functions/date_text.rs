@@ -1,7 +1,7 @@
 //! Dates to and from text, by a pattern in DuckDB's or Java's spelling.
 
 use cupful_column::pattern::DatePattern;
-use cupful_column::{Buffer, DataType, Error, Result, Value};
+use cupful_column::{Allotment, Buffer, DataType, Error, Result, Value};
 
 use super::dates::coerce_moment;
 use crate::kernel::{by_row, kernel};
@@ -80,14 +80,17 @@ fn write(pattern: DatePattern) -> Result<Binding> {
         text: [u8; 23],
     }
     const SLOTS: usize = 4096;
-    let (grain, mut known) = (pattern.grain_micros(), None::<Buffer<Known>>);
+    let (grain, mut kept) = (pattern.grain_micros(), None::<(Buffer<Known>, Allotment)>);
     kernel(TEXT, move |call| {
         let (slots, mut text) = (call.rows.next_power_of_two().min(SLOTS), String::new());
-        let known = match known.take_if(|known| known.len() >= slots) {
-            Some(kept) => known.insert(kept),
-            None => known.insert(Buffer::zeroed(call.pool, slots)?),
-        };
-        let (known, mask) = (&mut known[..], slots - 1);
+        if kept.as_ref().is_none_or(|(known, _)| known.len() < slots)
+            && let Some(allotment) = call.caches.take(slots * size_of::<Known>())
+        {
+            kept = Some((Buffer::zeroed(call.pool, slots)?, allotment));
+        }
+        let mut few = [bytemuck::Zeroable::zeroed(); 64];
+        let known: &mut [Known] = kept.as_mut().map_or(&mut few, |(known, _)| known);
+        let mask = known.len() - 1;
         call.by_row(true, |row, out| {
             let grains = row.get::<i64>(0).div_euclid(grain);
             let slot = &mut known[grains as usize & mask];
