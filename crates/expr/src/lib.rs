@@ -1,5 +1,6 @@
 //! Typed scalar expressions, the functions they call, and their evaluation a batch at a time.
 
+mod apply;
 mod blend;
 mod cast;
 pub mod coerce;
