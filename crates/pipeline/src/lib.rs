@@ -9,6 +9,7 @@ mod lane;
 mod leading;
 mod limit;
 mod order;
+mod processors;
 mod provider;
 mod refill;
 mod rejects;

@@ -8,6 +8,8 @@ use cupful_column::{Error, MIB, Result};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::processors::Processors;
+
 const STACK_BYTES: usize = 8 * MIB;
 
 /// A session's helper threads. The caller's thread works too, so a small query starts none.
@@ -59,10 +61,23 @@ impl Workers {
         let own = items.next();
         if items.len() == 0 || self.threads == 1 {
             own.into_iter().chain(items).for_each(run);
-        } else if let Some(_in_use) = self.in_use.try_lock() {
+            return first_error.into_inner().map_or(Ok(()), Err);
+        }
+        let processors = Processors::default();
+        processors.take_one();
+        let help = |item| {
+            processors.take_one();
+            run(item)
+        };
+        let do_own = || {
+            // A helper that was woken here has to run before it can move.
+            std::thread::yield_now();
+            own.into_iter().for_each(&run)
+        };
+        if let Some(_in_use) = self.in_use.try_lock() {
             self.pool()?.in_place_scope(|scope| {
-                items.for_each(|item| scope.spawn(|_| run(item)));
-                own.into_iter().for_each(&run);
+                items.for_each(|item| scope.spawn(|_| help(item)));
+                do_own();
             });
         } else {
             std::thread::scope(|scope| {
@@ -73,7 +88,7 @@ impl Workers {
                         failed.store(true, Relaxed);
                     }
                 }
-                own.into_iter().for_each(&run);
+                do_own();
             });
         }
         first_error.into_inner().map_or(Ok(()), Err)

@@ -1,9 +1,9 @@
 //! Between instants and the wall clocks of named time zones.
 
-use chrono::{DateTime, Offset, TimeDelta, TimeZone};
-use chrono_tz::{TZ_VARIANTS, Tz};
 use cupful_column::calendar::MICROS_PER_SECOND;
 use cupful_column::{DataType, Error, Result};
+use jiff::Timestamp;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone, TimeZoneDatabase};
 
 use super::dates::coerce_moment;
 use crate::kernel::by_row;
@@ -19,7 +19,7 @@ pub const FUNCTIONS: &[Function] = &[
             args.count(2, 2)?;
             args.coerce(0, DataType::Text)?;
             let is_instant = coerce_moment(args, 1)? == DataType::TIMESTAMP_TZ;
-            let mut known: Option<Tz> = args.exprs[0]
+            let mut known = args.exprs[0]
                 .as_literal()
                 .and_then(|name| name.as_str())
                 .map(find_zone)
@@ -27,9 +27,14 @@ pub const FUNCTIONS: &[Function] = &[
             by_row(
                 if is_instant { DataType::TIMESTAMP } else { DataType::TIMESTAMP_TZ },
                 move |row, out| {
-                    let zone = known
-                        .filter(|zone| zone.name().as_bytes().eq_ignore_ascii_case(row.bytes(0)));
-                    let zone = *known.insert(zone.map_or_else(|| find_zone(row.text(0)), Ok)?);
+                    let is_named = |zone: &TimeZone| {
+                        zone.iana_name()
+                            .is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(row.bytes(0)))
+                    };
+                    let zone = match &mut known {
+                        Some(zone) if is_named(zone) => zone,
+                        other => other.insert(find_zone(row.text(0))?),
+                    };
                     row.push_or_fail(out, shift(zone, row.get(1), is_instant))
                 },
             )
@@ -63,25 +68,33 @@ fn between(args: &mut Args<'_>, reading: usize, zones: [Option<usize>; 2]) -> Re
     Expr::call("timezone", [to, instant]).map(Binding::Rewrite)
 }
 
-fn find_zone(name: &str) -> Result<Tz> {
-    TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name)).ok_or_else(
-        || {
-            let close = near_miss(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
-            Error::data(format!("there is no time zone named '{name:.100}'"))
-                .with_help(format!("zones are named like '{}'", close.unwrap_or("Europe/Paris")))
-        },
-    )
+fn find_zone(name: &str) -> Result<TimeZone> {
+    let zones = TimeZoneDatabase::bundled();
+    zones.get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let names = Vec::from_iter(zones.available());
+        let close = near_miss(name, names.iter().map(|name| name.as_str()));
+        Error::data(format!("there is no time zone named '{name:.100}'"))
+            .with_help(format!("zones are named like '{}'", close.unwrap_or("Europe/Paris")))
+    })
 }
 
-fn shift(zone: Tz, micros: i64, is_instant: bool) -> Option<i64> {
-    let moment = DateTime::from_timestamp_micros(micros)?.naive_utc();
+fn shift(zone: &TimeZone, micros: i64, is_instant: bool) -> Option<i64> {
+    // Rules are looked up for years of four digits. Earlier there were none, and later they repeat.
+    const CYCLE_SECONDS: i64 = 146_097 * 86_400;
+    let second = match micros.div_euclid(MICROS_PER_SECOND) {
+        late if late > 2 * CYCLE_SECONDS => CYCLE_SECONDS + late % CYCLE_SECONDS,
+        second => second.max(-CYCLE_SECONDS),
+    };
+    let moment = Timestamp::from_second(second).ok()?;
     let seconds = if is_instant {
-        zone.offset_from_utc_datetime(&moment).fix().local_minus_utc()
+        zone.to_offset(moment).seconds()
     } else {
-        // A reading that the clocks skipped counts as if they had not yet changed.
-        let before =
-            || Some(zone.offset_from_utc_datetime(&moment.checked_sub_signed(TimeDelta::days(1))?));
-        -zone.offset_from_local_datetime(&moment).latest().or_else(before)?.fix().local_minus_utc()
+        match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(moment)).offset() {
+            // A reading that the clocks skipped counts as if they had not yet changed.
+            AmbiguousOffset::Unambiguous { offset }
+            | AmbiguousOffset::Gap { before: offset, .. }
+            | AmbiguousOffset::Fold { after: offset, .. } => -offset.seconds(),
+        }
     };
     micros.checked_add(i64::from(seconds) * MICROS_PER_SECOND)
 }
