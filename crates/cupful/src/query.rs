@@ -43,6 +43,8 @@ pub struct Query {
     pub(crate) fixed: Option<Snapshot>,
     /// The results of the queries that binding has had to run.
     pub(crate) found: Arc<Mutex<Vec<(Plan, Rows)>>>,
+    /// What checking found, if the first run is to use it, and so not list the files again.
+    pub(crate) checked: Arc<Mutex<Option<(Relation, Reads)>>>,
     pub(crate) fields: Vec<Field>,
     pub(crate) changed_rows: u64,
     pub(crate) is_profiled: bool,
@@ -80,6 +82,7 @@ impl Query {
             bind: Arc::new(bind),
             fixed: None,
             found: Arc::default(),
+            checked: Arc::default(),
             fields: Vec::new(),
             changed_rows: 0,
             is_profiled: false,
@@ -99,11 +102,18 @@ impl Query {
         loop {
             match query.bind_with(&query.snapshot()?, &*query.bind) {
                 Err(error) if query.session.learn(&error) => {}
-                bound => {
-                    return bound.map(|(relation, _)| Self { fields: relation.fields(), ..query });
+                Err(error) => return Err(error),
+                Ok(bound) => {
+                    let fields = bound.0.fields();
+                    return Ok(Self { fields, checked: Arc::new(Some(bound).into()), ..query });
                 }
             }
         }
+    }
+
+    /// For a query that may be read much later, when the data has changed.
+    pub(crate) fn deferred(self) -> Self {
+        Self { checked: Arc::default(), ..self }
     }
 
     pub(crate) fn at(session: &Session, snapshot: &Snapshot, bind: impl Bind) -> Self {
@@ -204,7 +214,9 @@ impl Query {
     }
 
     fn bind_fresh(&self) -> Result<(Relation, Reads)> {
-        let (relation, reads) = self.bind_with(&self.snapshot()?, &*self.bind)?;
+        let checked = self.checked.lock().take();
+        let (relation, reads) =
+            checked.map_or_else(|| self.bind_with(&self.snapshot()?, &*self.bind), Ok)?;
         if reads.stale.is_empty() || self.fixed.is_some() {
             return Ok((relation, reads));
         }

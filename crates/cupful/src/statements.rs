@@ -30,10 +30,11 @@ impl Session {
             is_query = matches!(statement, Statement::Query(_));
             last = Some(self.run(statement)?);
         }
-        Ok((last.unwrap_or_else(|| Query::nothing(self)), is_query))
+        Ok((last.map_or_else(|| Query::nothing(self), Query::deferred), is_query))
     }
 
     /// The statements of a script. Each takes effect, or is checked if it is a query, as it is reached.
+    /// A query's first run reads the tables and files that there were then.
     pub fn statements(
         &self,
         script: &str,

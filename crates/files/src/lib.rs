@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 pub use compress::Compressor;
 use cupful_column::Pool;
+use cupful_pipeline::Workers;
 use cupful_spill::Workspace;
 pub use folder::Folder;
 pub use input::{FileEntry, Input, InputReader};
@@ -29,6 +30,7 @@ pub use text::{TextFile, TextStream, into_error};
 #[derive(Clone)]
 pub struct Storage {
     pub pool: Pool,
+    pub workers: Arc<Workers>,
     s3: Arc<s3::Connector>,
     /// The session's own, for what outlives a query.
     space: Arc<Workspace>,
@@ -40,8 +42,9 @@ pub struct Storage {
 type Kept = (FileEntry, Arc<spool::Spool>);
 
 impl Storage {
-    pub fn new(space: &Arc<Workspace>, base: std::path::PathBuf) -> Self {
+    pub fn new(space: &Arc<Workspace>, workers: Arc<Workers>, base: std::path::PathBuf) -> Self {
         Self {
+            workers,
             base,
             pool: space.pool.clone(),
             space: space.clone(),

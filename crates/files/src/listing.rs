@@ -1,7 +1,7 @@
 //! The files that a path, folder or glob stands for.
 
 use std::fs::Metadata;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cupful_column::{Error, Result};
 
@@ -29,7 +29,7 @@ impl Storage {
             ]);
         }
         let mut entries =
-            if is_remote(pattern) { self.list_remote(pattern)? } else { list_local(pattern)? };
+            if is_remote(pattern) { self.list_remote(pattern)? } else { self.list_local(pattern)? };
         entries.sort_by(|left, right| left.path.cmp(&right.path));
         if entries.is_empty() {
             Err(Error::data(format!("{pattern}: no files were found")))
@@ -46,6 +46,45 @@ impl Storage {
             false => add(Path::new(path), &mut found)?,
         }
         found.pop().ok_or_else(|| Error::io(path, std::io::ErrorKind::NotFound.into()))
+    }
+
+    /// Threads share what the folder holds, or what the pattern's first wildcard matches.
+    fn list_local(&self, pattern: &str) -> Result<Vec<FileEntry>> {
+        let path = Path::new(pattern);
+        let wildcard = pattern.find(GLOB_CHARACTERS).filter(|_| !path.exists());
+        let Some(wildcard) = wildcard else {
+            return self
+                .list_each(&if path.is_dir() { children(path)? } else { vec![path.into()] }, add);
+        };
+        let end = pattern[wildcard..].find('/').map_or(pattern.len(), |slash| wildcard + slash);
+        // `**` also stands for no folder at all, so it cannot be matched apart from what follows.
+        let (head, rest) =
+            pattern.split_at(if pattern[..end].ends_with("**") { pattern.len() } else { end });
+        glob::Pattern::new(pattern).map_err(|cause| bad_glob(pattern, &cause))?;
+        self.list_each(&matches(head)?, |start, entries| {
+            let paths = match rest {
+                "" => vec![start.into()],
+                _ => matches(&(glob::Pattern::escape(name_of(start)?) + rest))?,
+            };
+            for path in paths {
+                if let Some(metadata) = path.metadata().ok().filter(Metadata::is_file) {
+                    entries.push(entry_of(&path, &metadata)?);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn list_each(
+        &self,
+        paths: &[PathBuf],
+        add: impl Fn(&Path, &mut Vec<FileEntry>) -> Result<()> + Sync,
+    ) -> Result<Vec<FileEntry>> {
+        let parts = self.workers.in_parts(paths, |paths| {
+            let mut entries = Vec::new();
+            paths.iter().try_for_each(|path| add(path, &mut entries)).map(|()| entries)
+        })?;
+        Ok(parts.into_iter().flatten().collect())
     }
 
     fn list_remote(&self, pattern: &str) -> Result<Vec<FileEntry>> {
@@ -83,18 +122,19 @@ fn bad_glob(pattern: &str, cause: &glob::PatternError) -> Error {
     Error::query(format!("{pattern}: {cause}"))
 }
 
-fn list_local(pattern: &str) -> Result<Vec<FileEntry>> {
-    let mut entries = Vec::new();
-    if Path::new(pattern).exists() || !pattern.contains(GLOB_CHARACTERS) {
-        return add(Path::new(pattern), &mut entries).map(|()| entries);
-    }
-    for path in glob::glob_with(pattern, GLOB_OPTIONS).map_err(|cause| bad_glob(pattern, &cause))? {
-        let path = path.map_err(|cause| Error::io(pattern, cause.into()))?;
-        if let Some(metadata) = path.metadata().ok().filter(Metadata::is_file) {
-            entries.push(entry_of(&path, &metadata)?);
-        }
-    }
-    Ok(entries)
+fn matches(pattern: &str) -> Result<Vec<PathBuf>> {
+    let paths =
+        glob::glob_with(pattern, GLOB_OPTIONS).map_err(|cause| bad_glob(pattern, &cause))?;
+    paths.map(|path| path.map_err(|cause| Error::io(pattern, cause.into()))).collect()
+}
+
+fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut all: Vec<_> = folder
+        .read_dir()
+        .and_then(Iterator::collect)
+        .map_err(|cause| Error::io(folder.display(), cause))?;
+    all.retain(|child: &std::fs::DirEntry| !is_hidden(&child.file_name().to_string_lossy()));
+    Ok(all.iter().map(|child| child.path()).collect())
 }
 
 fn is_hidden(name: &str) -> bool {
@@ -102,16 +142,9 @@ fn is_hidden(name: &str) -> bool {
 }
 
 fn add(path: &Path, entries: &mut Vec<FileEntry>) -> Result<()> {
-    let failed = |cause| Error::io(path.display(), cause);
-    let metadata = path.metadata().map_err(failed)?;
+    let metadata = path.metadata().map_err(|cause| Error::io(path.display(), cause))?;
     if metadata.is_dir() {
-        for child in path.read_dir().map_err(failed)? {
-            let child = child.map_err(failed)?;
-            if !is_hidden(&child.file_name().to_string_lossy()) {
-                add(&child.path(), entries)?;
-            }
-        }
-        return Ok(());
+        return children(path)?.iter().try_for_each(|child| add(child, entries));
     }
     if !metadata.is_file() {
         return Err(Error::unsupported(format_args!(
@@ -123,12 +156,13 @@ fn add(path: &Path, entries: &mut Vec<FileEntry>) -> Result<()> {
     Ok(())
 }
 
+fn name_of(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| Error::data(format!("{}: the name is not UTF-8", path.display())))
+}
+
 fn entry_of(path: &Path, metadata: &Metadata) -> Result<FileEntry> {
-    let path = path
-        .to_str()
-        .ok_or_else(|| Error::data(format!("{}: the name is not UTF-8", path.display())))?;
     Ok(FileEntry {
-        path: path.into(),
+        path: name_of(path)?.into(),
         bytes: metadata.len(),
         version: format!("{:?}", metadata.modified().ok()),
     })

@@ -83,6 +83,16 @@ impl ColumnReader {
         self.skipped += rows;
     }
 
+    /// Like [`Self::skip`], across pages.
+    pub fn skip_far(&mut self, mut rows: u64) -> Result<()> {
+        while rows > 0 {
+            let count = rows.min(self.available()? as u64);
+            self.skip(count as usize);
+            rows -= count;
+        }
+        Ok(())
+    }
+
     /// The next `rows` rows, or those of them that are `selected`.
     pub fn read(&mut self, rows: usize, selected: Option<&[u32]>) -> Result<Vector> {
         if selected.is_some_and(<[u32]>::is_empty) {

@@ -1,4 +1,4 @@
-//! Reads one row group.
+//! Reads one row group, or a stretch of one.
 //!
 //! Every column being read holds a page. If that is more than a thread's grant, the filter is applied first,
 //! the other columns are read a few at a time into spillable storage, and all are then read back side by side.
@@ -68,10 +68,10 @@ impl Group {
                 sets.push(std::mem::take(&mut last));
                 held = bytes;
             }
-            last.insert(
-                field,
-                ColumnReader::new(pool, leaf, Pages::new(pool, input, chunk, read_ahead)),
-            );
+            let mut reader =
+                ColumnReader::new(pool, leaf, Pages::new(pool, input, chunk, read_ahead));
+            reader.skip_far(self.first_row)?;
+            last.insert(field, reader);
         }
         sets.push(last);
         Ok(sets)
@@ -90,6 +90,8 @@ impl Group {
                 ranges,
             )?);
         }
+        let within = |row: u64| row.saturating_sub(self.first_row);
+        unwanted.iter_mut().for_each(|rows| *rows = within(rows.start)..within(rows.end));
         unwanted.sort_by_key(|rows| std::cmp::Reverse(rows.start));
         Ok(unwanted)
     }

@@ -8,7 +8,7 @@ use cupful_column::{
     Array, Batch, BatchBuilder, Charge, DataType, Error, MIB, Pool, Result, Vector,
 };
 use cupful_files::{Input, Storage};
-use cupful_pipeline::{Needs, Picker, Pipeline, Reader, ScanRequest, Source};
+use cupful_pipeline::{Context, Needs, Picker, Pipeline, Reader, ScanRequest, Source};
 use cupful_spill::Workspace;
 use parking_lot::Mutex;
 use parquet::file::metadata::RowGroupMetaData;
@@ -22,19 +22,28 @@ use crate::{ParquetTable, corrupt, footer, pruning};
 /// A column's pages are taken to be no larger than this, until its headers are read.
 const LIKELY_PAGE_BYTES: u64 = 4 << 20;
 const MAX_LEAST_BYTES: usize = 9 * MIB;
+/// Each stretch of a row group decodes its dictionaries and first pages again, which fewer batches would not repay.
+const LEAST_STRETCH_BATCHES: usize = 32;
 
 type Cast = fn(&Pool, &Array, DataType) -> Result<Array>;
 
 /// `cast` converts a column that some files store as a narrower type than the table's.
 pub fn scan(
-    space: &Arc<Workspace>,
+    context: &Context,
     storage: &Storage,
     table: Arc<ParquetTable>,
     request: ScanRequest,
     cast: Cast,
 ) -> Pipeline {
-    let (space, storage, fields) = (space.clone(), storage.clone(), request.all_fields());
+    let (space, storage, fields) = (Arc::clone(context), storage.clone(), request.all_fields());
+    let least_rows = (LEAST_STRETCH_BATCHES * space.tuning.batch_rows) as u64;
+    // Finding a stretch reads every page header before it, which is too many requests for a remote file.
+    let cuts_groups = context.threads() > 1
+        && table.rows >= 2 * least_rows * table.row_groups() as u64
+        && !cupful_files::is_remote(&table.files[0].path);
     Pipeline::new(ParquetSource(Arc::new(Shared {
+        threads: context.threads(),
+        stretch_rows: cuts_groups.then_some(least_rows),
         space,
         storage,
         table,
@@ -52,6 +61,9 @@ pub(crate) struct Shared {
     pub request: ScanRequest,
     pub fields: Vec<usize>,
     pub cast: Cast,
+    threads: usize,
+    /// The fewest rows of a stretch, if row groups are so large that threads share them.
+    stretch_rows: Option<u64>,
     work: Mutex<Work>,
 }
 
@@ -75,9 +87,11 @@ pub(crate) struct File {
     _charge: Charge,
 }
 
-/// The little of a footer that is needed to read one row group.
+/// The little of a footer that is needed to read one row group, or a stretch of it.
+#[derive(Clone)]
 pub(crate) struct Group {
     pub file: Arc<File>,
+    pub first_row: u64,
     pub rows: u64,
     /// One for each of the file's leaves.
     pub chunks: Vec<Chunk>,
@@ -98,6 +112,23 @@ impl Shared {
         let fields = self.request.only_extremes.then_some(&self.request.fields)?;
         let columns = fields.iter().map(of_field).collect::<Option<Vec<_>>>()?;
         Some([0, 1].map(|end| Batch::from_arrays(columns.iter().map(|ends| ends[end].clone()), 1)))
+    }
+
+    /// Takes the next group, or only its start if the other threads would run out of work first.
+    fn claim(&self, work: &mut Work) -> Option<Part> {
+        let mut part = work.groups.pop_front()?;
+        if let (Part::Group(group), Some(least)) = (&mut part, self.stretch_rows) {
+            let (files, groups) = (self.table.files.len() as u64, self.table.row_groups() as u64);
+            let later = (self.table.rows / files * (files - work.next_file as u64))
+                .saturating_add(self.table.rows / groups * work.groups.len() as u64);
+            let share = (later.saturating_add(group.rows) / self.threads as u64).max(least);
+            if let Some(rows) = group.rows.checked_sub(share).filter(|&rest| rest >= least / 2) {
+                let rest = Group { first_row: group.first_row + share, rows, ..group.clone() };
+                work.groups.push_front(Part::Group(rest));
+                group.rows = share;
+            }
+        }
+        Some(part)
     }
 
     fn plan_file(&self, file: usize) -> Result<VecDeque<Part>> {
@@ -165,6 +196,7 @@ impl Shared {
             }) {
                 groups.push_back(Part::Group(Group {
                     file: file.clone(),
+                    first_row: 0,
                     rows: group.num_rows() as u64,
                     chunks: file
                         .leaves
@@ -220,7 +252,8 @@ impl Source for ParquetSource {
     }
 
     fn max_readers(&self) -> usize {
-        self.0.table.row_groups()
+        let Shared { table, stretch_rows, .. } = &*self.0;
+        stretch_rows.map_or(table.row_groups(), |rows| (table.rows / rows) as usize)
     }
 
     fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
@@ -278,7 +311,7 @@ impl Reader for GroupReader {
             let Some(entry) = table.files.get(work.next_file) else { return Ok(None) };
             work.next_file += 1;
             // Such a file is one morsel whatever its footer says, so threads can read those side by side.
-            if table.groups[work.next_file - 1].len() == 1 {
+            if table.groups[work.next_file - 1].len() == 1 && self.shared.stretch_rows.is_none() {
                 self.is_unplanned = true;
                 break;
             }
@@ -286,7 +319,7 @@ impl Reader for GroupReader {
                 self.shared.plan_file(work.next_file - 1).map_err(|error| error.at(&entry.path))?;
         }
         (self.file, self.claimed) =
-            (work.next_file - 1, work.groups.pop_front().into_iter().collect());
+            (work.next_file - 1, self.shared.claim(&mut work).into_iter().collect());
         work.next_morsel += 1;
         Ok(Some(work.next_morsel - 1))
     }

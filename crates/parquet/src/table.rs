@@ -5,15 +5,12 @@ use std::collections::HashMap;
 use cupful_column::{DataType, Error, Field, Result, Spread, TimeUnit};
 use cupful_files::hive::Partitioning;
 use cupful_files::{FileEntry, Storage};
-use cupful_pipeline::Workers;
 use serde::{Deserialize, Serialize};
 
 use crate::{footer, pruning, schema};
 
 /// The statistics of more files than this would take longer to read than they are worth.
 const MAX_FILES_FOR_ESTIMATES: usize = 64;
-/// The footers of more files are read in so many parts at once.
-const PARTS: usize = 8;
 
 type Unite = fn(DataType, DataType) -> Option<DataType>;
 
@@ -39,7 +36,6 @@ impl ParquetTable {
     /// `unite` gives the type for a column that differs between files, if there is one.
     pub fn open(
         storage: &Storage,
-        workers: &Workers,
         files: Vec<FileEntry>,
         int96_unit: TimeUnit,
         unite: Unite,
@@ -52,13 +48,11 @@ impl ParquetTable {
             })
         };
         let in_parts = || {
-            let parts: Vec<_> = files.chunks(files.len().div_ceil(PARTS)).collect();
-            let mut surveys: Vec<_> = parts.iter().map(|_| Survey::default()).collect();
-            workers
-                .in_parallel(parts.into_iter().zip(&mut surveys).collect(), |(part, own), _| {
-                    survey(part).map(|found| *own = found)
-                })?;
-            surveys.into_iter().try_fold(Survey::default(), |all, own| all.then(own, unite))
+            storage
+                .workers
+                .in_parts(&files, survey)?
+                .into_iter()
+                .try_fold(Survey::default(), |all, own| all.then(own, unite))
         };
         // After a failure one thread tries again: it needs less memory, and names the first bad file.
         let Survey { columns, rows, groups, .. } =

@@ -11,6 +11,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::processors::Processors;
 
 const STACK_BYTES: usize = 8 * MIB;
+/// Fewer files than this, or the like, are not worth waking a thread for.
+const LEAST_SHARED_ITEMS: usize = 64;
 
 /// A session's helper threads. The caller's thread works too, so a small query starts none.
 pub struct Workers {
@@ -35,7 +37,25 @@ impl Workers {
         self.pool.get_or_init(start).as_ref().map_err(Error::clone)
     }
 
-    /// Runs `work` on each item at once, and returns the first error. After one, `work` should
+    /// What `work` makes of each of some consecutive parts of `items`, or the first part's error.
+    pub fn in_parts<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&[T]) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let parts = items.chunks(items.len().div_ceil(8 * self.threads).max(LEAST_SHARED_ITEMS));
+        let mut outcomes = Vec::from_iter(parts.clone().map(|_| None));
+        let (threads, queue) = (self.threads.min(parts.len()), Mutex::new(parts.zip(&mut outcomes)));
+        self.in_parallel(vec![(); threads], |(), _| {
+            for (part, outcome) in std::iter::from_fn(|| queue.lock().next()) {
+                *outcome = Some(work(part));
+            }
+            Ok(())
+        })?;
+        outcomes.into_iter().flatten().collect()
+    }
+
+    /// Runs `work` on each item at once, a thread for each, and returns the first error. After one, `work` should
     /// notice the flag and return. A panic becomes an error, so it never reaches the host.
     pub fn in_parallel<T: Send>(
         &self,

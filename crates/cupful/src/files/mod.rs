@@ -28,7 +28,6 @@ const LEAST_REMEMBERED_TABLES: usize = 8;
 
 pub(crate) struct Files {
     pub storage: Storage,
-    workers: Arc<Workers>,
     /// Set once an INT96 timestamp has been seen to need them.
     reads_nanoseconds: AtomicBool,
     csv_tables: Mutex<VecDeque<(Vec<FileEntry>, Arc<CsvTable>)>>,
@@ -62,8 +61,7 @@ fn remember<T: Clone>(
 impl Files {
     pub fn new(space: &Arc<Workspace>, workers: Arc<Workers>, base: std::path::PathBuf) -> Self {
         Self {
-            workers,
-            storage: Storage::new(space, base),
+            storage: Storage::new(space, workers, base),
             reads_nanoseconds: AtomicBool::new(false),
             csv_tables: Mutex::default(),
             json_tables: Mutex::default(),
@@ -191,7 +189,6 @@ impl Files {
                 let open = || {
                     let table = ParquetTable::open(
                         &self.storage,
-                        &self.workers,
                         files.clone(),
                         unit,
                         cupful_expr::coerce::common_type,
