@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use cupful_column::{Array, Batch, Buffer, DataType, Pool, Result};
 use cupful_expr::{Evaluator, Expr};
-use cupful_pipeline::{Picker, Pipeline, Predicate, Reader, ScanRequest};
+use cupful_join::Sieve;
+use cupful_pipeline::{Picker, Pipeline, Predicate, Reader, ScanFilter, ScanRequest};
 use cupful_plan::{Column, Source};
+use cupful_spill::Workspace;
 
 use crate::hints::hint;
-use crate::interpreter::{Interpreter, columns_of, entry, ids_of};
+use crate::interpreter::{Interpreter, columns_of, entry, ids_of, positions};
 use crate::sieves::Sifter;
 
 impl Interpreter<'_> {
@@ -25,10 +27,7 @@ impl Interpreter<'_> {
         let field = |column: &Column| {
             entry(columns.iter().map(|(own, field)| (own.id, field)), column).copied()
         };
-        let (mut tested, space) = (columns_of(filters), Arc::clone(context));
-        let condition = (!filters.is_empty())
-            .then(|| Expr::and(filters.to_vec())?.positioned(&ids_of(&tested)))
-            .transpose()?;
+
         let bounds = self
             .bounds
             .iter()
@@ -38,43 +37,27 @@ impl Interpreter<'_> {
             let field = field(&column).ok()?;
             hint(context, filter, field, source.is_partition_field(field))
         };
-        let (mut sifters, mut hints) =
+        let (mut sieves, mut hints) =
             (Vec::new(), Vec::from_iter(filters.iter().chain(bounds).filter_map(hint_of)));
         for (sieve, targets) in &self.sieves {
             for &(column, field) in
                 columns.iter().filter(|(column, _)| targets.contains(&column.id))
             {
-                let position =
-                    tested.iter().position(|known| *known == column).unwrap_or(tested.len());
-                tested.extend((position == tested.len()).then_some(column));
-                sifters.push(Sifter::new(sieve.clone(), position));
+                sieves.push((sieve.clone(), column));
                 hints.extend(sieve.hint(field));
             }
         }
-        let is_filtered = condition.is_some() || !sifters.is_empty();
-        let open = move || {
-            let (pool, mut sifters) = (space.pool.clone(), sifters.clone());
-            let mut evaluator = condition
-                .as_ref()
-                .map(|condition| Evaluator::new(&space, condition))
-                .transpose()?;
-            Ok(Box::new(move |batch: &Batch| {
-                let sifted = sifters
-                    .iter_mut()
-                    .try_fold(None, |selected, sifter| sifter.narrow(&pool, batch, selected))?;
-                match &mut evaluator {
-                    Some(evaluator) => evaluator.select(batch, sifted.as_deref()),
-                    None => {
-                        sifted.map_or_else(|| Buffer::collect(&pool, 0..batch.rows() as u32), Ok)
-                    }
-                }
-            }) as Predicate)
-        };
+        let is_filtered = !filters.is_empty() || !sieves.is_empty();
+        let [early, late] = put_text_last(filters);
+        let steps = [(early, sieves), (late, Vec::new())]
+            .into_iter()
+            .filter(|(conditions, sieves)| !conditions.is_empty() || !sieves.is_empty());
         let request = ScanRequest {
             monitor: context.monitor.clone(),
             fields: wanted.iter().map(field).collect::<Result<_>>()?,
-            filter_fields: tested.iter().map(field).collect::<Result<_>>()?,
-            filter: is_filtered.then(|| Arc::new(open) as _),
+            filters: steps
+                .map(|(conditions, sieves)| scan_filter(context, conditions, sieves, field))
+                .collect::<Result<_>>()?,
             only_extremes: only_extremes && !is_filtered,
             hints,
         };
@@ -102,6 +85,50 @@ impl Interpreter<'_> {
             }),
         })
     }
+}
+
+/// Text costs most to read, so the conditions on it make a second step, with any that they may be guarding.
+fn put_text_last(conditions: &[Expr]) -> [Vec<Expr>; 2] {
+    let [mut early, mut late] = [Vec::new(), Vec::new()];
+    for condition in conditions {
+        let reads_text = columns_of([condition]).iter().any(|column| column.data_type.is_view());
+        let is_early = !reads_text && (late.is_empty() || condition.cannot_fail());
+        if is_early { &mut early } else { &mut late }.push(condition.clone());
+    }
+    [early, late]
+}
+
+fn scan_filter(
+    space: &Arc<Workspace>,
+    conditions: Vec<Expr>,
+    sieves: Vec<(Arc<Sieve>, Column)>,
+    field: impl Fn(&Column) -> Result<usize>,
+) -> Result<ScanFilter> {
+    let keys = Vec::from_iter(sieves.iter().map(|(_, column)| column.expr()));
+    let tested = columns_of(conditions.iter().chain(&keys));
+    let (space, layout) = (space.clone(), ids_of(&tested));
+    let condition =
+        (!conditions.is_empty()).then(|| Expr::and(conditions)?.positioned(&layout)).transpose()?;
+    let sifter = |(sieve, column)| Ok(Sifter::new(sieve, positions(&layout, &[column])?[0]));
+    let sifters = sieves.into_iter().map(sifter).collect::<Result<Vec<_>>>()?;
+    let open = move || {
+        let (pool, mut sifters) = (space.pool.clone(), sifters.clone());
+        let mut evaluator =
+            condition.as_ref().map(|condition| Evaluator::new(&space, condition)).transpose()?;
+        Ok(Box::new(move |batch: &Batch| {
+            let sifted = sifters
+                .iter_mut()
+                .try_fold(None, |selected, sifter| sifter.narrow(&pool, batch, selected))?;
+            match &mut evaluator {
+                Some(evaluator) => evaluator.select(batch, sifted.as_deref()),
+                None => sifted.map_or_else(|| Buffer::collect(&pool, 0..batch.rows() as u32), Ok),
+            }
+        }) as Predicate)
+    };
+    Ok(ScanFilter {
+        fields: tested.iter().map(field).collect::<Result<_>>()?,
+        open: Arc::new(open),
+    })
 }
 
 #[derive(Clone)]

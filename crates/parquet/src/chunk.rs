@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cupful_column::{Buffer, Bytes, Error, KIB, Pool, Result};
+use cupful_column::{Buffer, Bytes, DataType, Error, KIB, Pool, Result};
 use cupful_files::Input;
 use parquet::basic::CompressionCodec;
 
@@ -127,11 +127,14 @@ impl Pages {
         Ok(page.freeze())
     }
 
-    /// What reading the chunk will hold at once, going by its dictionary and first page.
-    pub fn held_bytes(mut self) -> Result<usize> {
+    /// What reading the chunk will hold at once, going by its dictionary and first page. Plain
+    /// pages may follow, in the dictionary's place, and are taken to be no larger than it.
+    pub fn held_bytes(mut self, data_type: DataType) -> Result<usize> {
         let first = self.next()?.header;
         Ok(if first.kind == Kind::Dictionary {
-            first.bytes + first.values * 16 + self.next()?.header.bytes.max(first.bytes)
+            let heap_bytes = if data_type.is_view() { first.bytes } else { 0 };
+            let entries = (heap_bytes + first.values * data_type.width()).max(first.bytes);
+            entries + self.next()?.header.bytes
         } else {
             first.bytes
         })

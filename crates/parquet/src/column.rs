@@ -68,7 +68,7 @@ impl ColumnReader {
             (self.decoders, self.skipped) = (None, 0);
             let page = self.pages.next()?;
             match page.header.kind {
-                Kind::Dictionary => self.dictionary_page = Some(page),
+                Kind::Dictionary => (self.dictionary_page, self.dictionary) = (Some(page), None),
                 Kind::Other => {}
                 Kind::Data { .. } | Kind::DataV2 { .. } => {
                     (self.page, self.rows_left) = (Some(page), page.header.values)
@@ -117,7 +117,7 @@ impl ColumnReader {
     }
 
     fn load_dictionary(&mut self) -> Result<()> {
-        if let Some(page) = self.dictionary_page.take() {
+        if let Some(page) = self.dictionary_page.filter(|_| self.dictionary.is_none()) {
             let values = Plain::new(self.pages.load(&page)?).read(
                 &self.pool,
                 &self.leaf,
@@ -134,6 +134,9 @@ impl ColumnReader {
             (page.header, matches!(page.header.encoding, PLAIN_DICTIONARY | RLE_DICTIONARY));
         if is_coded {
             self.load_dictionary()?;
+        } else {
+            // A writer that has given up on its dictionary does not go back to it.
+            self.dictionary = None;
         }
         let bytes = self.pages.load(&page)?;
         let levels = match header.kind {
@@ -247,7 +250,11 @@ impl ColumnReader {
                 values.reserve(null_code as usize + 1, entries.values.values().heap().len())?;
                 values.append(&entries.values.values().clone().into())?;
                 values.push_null()?;
-                none.insert(Dictionary::new(values.finish()))
+                let values = values.finish();
+                // The two share their memory.
+                let without = values.slice(&self.pool, 0..null_code as usize)?.with_validity(None);
+                entries.values = Dictionary::new(without);
+                none.insert(Dictionary::new(values))
             }
         };
         Ok(Vector::Dictionary(with_null.clone(), flags.freeze()))

@@ -62,7 +62,11 @@ impl Group {
             wanted().map(|(_, chunk)| chunk.uncompressed_bytes).sum::<u64>() <= limit as u64;
         let (mut sets, mut last, mut held) = (Vec::new(), BTreeMap::new(), 0);
         for ((&field, &leaf), chunk) in wanted() {
-            let bytes = if all_fit { 0 } else { Pages::new(pool, input, chunk, 0).held_bytes()? };
+            let bytes = if all_fit {
+                0
+            } else {
+                Pages::new(pool, input, chunk, 0).held_bytes(leaf.data_type)?
+            };
             held += bytes;
             if held > limit && held > bytes {
                 sets.push(std::mem::take(&mut last));
@@ -115,7 +119,9 @@ impl Group {
 
     pub fn open(&self, shared: &Shared, grant_bytes: usize) -> Result<OpenGroup> {
         let sets = self.readers(shared, &shared.fields, grant_bytes)?;
-        if sets.len() == 1 || shared.request.filter.is_none() || self.rows > grant_bytes as u64 / 8
+        if sets.len() == 1
+            || shared.request.filters.is_empty()
+            || self.rows > grant_bytes as u64 / 8
         {
             return self.open_sets(shared, sets, grant_bytes, None);
         }

@@ -3,6 +3,7 @@
 use cupful_column::Result;
 use cupful_files::Storage;
 
+use crate::table::End;
 use crate::{ParquetTable, footer};
 
 impl ParquetTable {
@@ -13,6 +14,7 @@ impl ParquetTable {
     /// Leaves out the first row groups, as far as they have at most so many rows. Returns how many they had.
     pub fn skip(&mut self, storage: &Storage, most: u64) -> Result<u64> {
         let mut left = most;
+        self.counts.clear();
         for (file, groups) in self.files.iter().zip(&mut self.groups) {
             let (metadata, _charge) = footer::read(&storage.pool, &storage.open(file)?, false)
                 .map_err(|error| error.at(&file.path))?;
@@ -26,12 +28,14 @@ impl ParquetTable {
         Ok(most - left)
     }
 
-    /// Its first row group, and its last.
-    pub fn ends(&self) -> Option<[Self; 2]> {
+    /// Up to so many rows from the start of its first row group, and from the end of its last.
+    pub fn ends(&self, rows: u64) -> Option<[Self; 2]> {
         let files = || self.files.iter().zip(&self.groups).filter(|(_, groups)| !groups.is_empty());
         let (first, last) = (files().next()?, files().next_back()?);
-        let rows = self.rows / self.row_groups() as u64;
-        Some([(first.0, first.1.start), (last.0, last.1.end - 1)].map(|(file, group)| Self {
+        let ends =
+            [(first.0, first.1.start, End::First(rows)), (last.0, last.1.end - 1, End::Last(rows))];
+        Some(ends.map(|(file, group, end)| Self {
+            end: Some(end),
             files: vec![file.clone()],
             groups: std::iter::once(group..group + 1).collect(),
             ..self.without_files(rows)
@@ -42,6 +46,8 @@ impl ParquetTable {
         Self {
             files: Vec::new(),
             groups: Vec::new(),
+            counts: Vec::new(),
+            end: self.end,
             rows,
             fields: self.fields.clone(),
             partitioning: self.partitioning.clone(),

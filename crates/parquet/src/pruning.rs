@@ -64,6 +64,11 @@ pub(crate) fn chunk_may_match(hint: &RangeHint, leaf: &Leaf, chunk: &ColumnChunk
     })
 }
 
+/// How many of the chunk's values are not null.
+pub(crate) fn count(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    u64::try_from(chunk.num_values()).ok()?.checked_sub(chunk.statistics()?.null_count_opt()?)
+}
+
 pub(crate) fn spread(chunk: &ColumnChunkMetaData) -> cupful_column::Spread {
     /// A small dictionary has all of a column's values, at about so many bytes each.
     const ENTRY_BYTES: i64 = 12;

@@ -16,7 +16,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use crate::chunk::Chunk;
 use crate::group::OpenGroup;
 use crate::schema::{self, Leaf};
-use crate::table::distinct_names;
+use crate::table::{End, distinct_names};
 use crate::{ParquetTable, corrupt, footer, pruning};
 
 /// A column's pages are taken to be no larger than this, until its headers are read.
@@ -194,10 +194,16 @@ impl Shared {
             } else if usable().all(|(_, hint, leaf)| {
                 pruning::chunk_may_match(hint, leaf, group.column(leaf.index))
             }) {
+                let all = group.num_rows() as u64;
+                let (first_row, rows) = match table.end {
+                    None => (0, all),
+                    Some(End::First(rows)) => (0, rows.min(all)),
+                    Some(End::Last(rows)) => (all.saturating_sub(rows), rows.min(all)),
+                };
                 groups.push_back(Part::Group(Group {
                     file: file.clone(),
-                    first_row: 0,
-                    rows: group.num_rows() as u64,
+                    first_row,
+                    rows,
                     chunks: file
                         .leaves
                         .values()

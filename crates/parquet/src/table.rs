@@ -27,9 +27,19 @@ pub struct ParquetTable {
     /// For each field, the size of its largest chunk when decompressed.
     pub chunk_bytes: Vec<u64>,
     pub spreads: Vec<Spread>,
+    /// For each field, how many of the rows are not null, where statistics say so.
+    pub counts: Vec<Option<u64>>,
     pub rows: u64,
+    /// If set, only so many rows of each row group belong to the table.
+    pub end: Option<End>,
     /// For each file, the row groups that belong to the table.
     pub groups: Vec<std::ops::Range<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum End {
+    First(u64),
+    Last(u64),
 }
 
 impl ParquetTable {
@@ -62,6 +72,8 @@ impl ParquetTable {
             partitioning: Partitioning::of(files.iter().map(|file| &file.path[..]), &fields),
             chunk_bytes: columns.iter().map(|column| column.chunk_bytes).collect(),
             spreads: columns.iter().map(|column| column.spread.unwrap_or_default()).collect(),
+            counts: columns.iter().map(|column| column.count).collect(),
+            end: None,
             files,
             fields,
             int96_unit,
@@ -85,6 +97,7 @@ struct Surveyed {
     field: Field,
     chunk_bytes: u64,
     spread: Option<Spread>,
+    count: Option<u64>,
 }
 
 impl Survey {
@@ -106,6 +119,9 @@ impl Survey {
                     .max()
                     .unwrap_or(0),
                 spread: chunks().map(pruning::spread).reduce(Spread::unite),
+                count: leaf.and_then(|_| {
+                    chunks().try_fold(0u64, |all, chunk| all.checked_add(pruning::count(chunk)?))
+                }),
             }
         };
         let columns =
@@ -113,7 +129,11 @@ impl Survey {
         Ok(Self {
             columns: columns.into_iter().map(column).collect(),
             places: HashMap::new(),
-            rows: metadata.file_metadata().num_rows().max(0) as u64,
+            rows: metadata
+                .row_groups()
+                .iter()
+                .map(|group| group.num_rows().max(0) as u64)
+                .fold(0, u64::saturating_add),
             groups: std::iter::once(0..metadata.num_row_groups()).collect(),
         })
     }
@@ -132,6 +152,8 @@ impl Survey {
                     "the column \"{name}\" is {data_type}, but in an earlier file it is {before}"
                 ))
             })?;
+            known.count =
+                known.count.zip(column.count).and_then(|(own, more)| own.checked_add(more));
             known.chunk_bytes = known.chunk_bytes.max(column.chunk_bytes);
             known.spread = known.spread.into_iter().chain(column.spread).reduce(Spread::unite);
         }

@@ -32,7 +32,7 @@ pub use rejects::Rejects;
 pub use repeat::{Interleave, Repeat};
 pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
 pub use run::Pipeline;
-pub use scan::{Picker, Predicate, RangeHint, ScanRequest};
+pub use scan::{Picker, Predicate, RangeHint, ScanFilter, ScanRequest};
 pub use sinks::Spool;
 pub use sources::{Concatenation, Morsels, Slices};
 pub use stream::Stream;

@@ -58,13 +58,19 @@ impl RangeHint {
     }
 }
 
+#[derive(Clone)]
+pub struct ScanFilter {
+    /// The fields that the predicate reads, in the order that it expects.
+    pub fields: Vec<usize>,
+    /// Makes each thread's predicate.
+    pub open: Arc<dyn Fn() -> Result<Predicate> + Send + Sync>,
+}
+
 #[derive(Clone, Default)]
 pub struct ScanRequest {
     pub fields: Vec<usize>,
-    /// The fields that the predicate reads, in the order that it expects.
-    pub filter_fields: Vec<usize>,
-    /// Makes each thread's predicate.
-    pub filter: Option<Arc<dyn Fn() -> Result<Predicate> + Send + Sync>>,
+    /// The fields of each are read only in the rows that pass those before it.
+    pub filters: Vec<ScanFilter>,
     pub hints: Vec<RangeHint>,
     /// Any rows will do whose fields have the same least and greatest values.
     pub only_extremes: bool,
@@ -74,9 +80,17 @@ pub struct ScanRequest {
 impl ScanRequest {
     /// Every field that will be read, once each, in order.
     pub fn all_fields(&self) -> Vec<usize> {
-        let fields: std::collections::BTreeSet<_> =
-            self.fields.iter().chain(&self.filter_fields).copied().collect();
+        let fields: std::collections::BTreeSet<_> = self
+            .fields
+            .iter()
+            .chain(self.filters.iter().flat_map(|filter| &filter.fields))
+            .copied()
+            .collect();
         fields.into_iter().collect()
+    }
+
+    pub fn is_tested(&self, field: usize) -> bool {
+        self.filters.iter().any(|filter| filter.fields.contains(&field))
     }
 
     /// Whether a file is worth reading, given the values of its partition fields, which follow the `stored` ones.
@@ -98,7 +112,7 @@ impl ScanRequest {
     pub fn picker(&self, pool: &Pool) -> Result<Picker> {
         Ok(Picker {
             pool: pool.clone(),
-            predicate: self.filter.as_ref().map(|open| open()).transpose()?,
+            predicates: self.filters.iter().map(|filter| (filter.open)()).collect::<Result<_>>()?,
             request: self.clone(),
         })
     }
@@ -108,7 +122,7 @@ impl ScanRequest {
 pub struct Picker {
     pool: Pool,
     request: ScanRequest,
-    predicate: Option<Predicate>,
+    predicates: Vec<Predicate>,
 }
 
 impl Picker {
@@ -118,25 +132,41 @@ impl Picker {
         rows: usize,
         mut load: impl FnMut(usize, Option<&[u32]>) -> Result<Vector>,
     ) -> Result<Batch> {
-        let ScanRequest { fields, filter_fields, monitor, .. } = &self.request;
+        let (pool, ScanRequest { fields, filters, monitor, .. }) = (&self.pool, &self.request);
         monitor.count_scanned(rows);
-        let tested = Batch::new(
-            filter_fields.iter().map(|&field| load(field, None)).collect::<Result<_>>()?,
-            rows,
-        );
-        let selected = self.predicate.as_mut().map(|predicate| predicate(&tested)).transpose()?;
-        let selected = selected.as_deref().filter(|selected| selected.len() < rows);
-        let column = |field: &usize| match (
-            filter_fields.iter().position(|tested| tested == field),
-            selected,
-        ) {
-            (Some(index), Some(selected)) => tested.column(index).take(&self.pool, selected),
-            (Some(index), None) => Ok(tested.column(index).clone()),
-            (None, _) => load(*field, selected),
+        let (mut loaded, mut selected) = (Vec::<(usize, Vector)>::new(), None::<Buffer<u32>>);
+        let mut batch_of = |fields: &[usize],
+                            loaded: &[(usize, Vector)],
+                            selected: Option<&[u32]>| {
+            let column = |&field: &usize| match loaded.iter().find(|(known, _)| *known == field) {
+                Some((_, vector)) => Ok(vector.clone()),
+                None => load(field, selected),
+            };
+            fields
+                .iter()
+                .map(column)
+                .collect::<Result<_>>()
+                .map(|columns| Batch::new(columns, selected.map_or(rows, <[u32]>::len)))
         };
-        Ok(Batch::new(
-            fields.iter().map(column).collect::<Result<_>>()?,
-            selected.map_or(rows, <[u32]>::len),
-        ))
+        for (index, (filter, predicate)) in filters.iter().zip(&mut self.predicates).enumerate() {
+            let tested = batch_of(&filter.fields, &loaded, selected.as_deref())?;
+            let passed = (tested.rows() > 0).then(|| predicate(&tested)).transpose()?;
+            let passed = passed.filter(|passed| passed.len() < tested.rows());
+            loaded.retain(|(field, _)| !filter.fields.contains(field));
+            loaded.extend(filter.fields.iter().copied().zip(tested.into_columns()));
+            let Some(mut passed) = passed else { continue };
+            let later = &filters[index + 1..];
+            loaded.retain(|(field, _)| {
+                fields.contains(field) || later.iter().any(|filter| filter.fields.contains(field))
+            });
+            for (_, vector) in &mut loaded {
+                *vector = vector.take(pool, &passed)?;
+            }
+            if let Some(rows) = selected {
+                passed.iter_mut().for_each(|place| *place = rows[*place as usize]);
+            }
+            selected = Some(passed);
+        }
+        batch_of(fields, &loaded, selected.as_deref())
     }
 }

@@ -45,7 +45,8 @@ impl Workers {
     ) -> Result<Vec<R>> {
         let parts = items.chunks(items.len().div_ceil(8 * self.threads).max(LEAST_SHARED_ITEMS));
         let mut outcomes = Vec::from_iter(parts.clone().map(|_| None));
-        let (threads, queue) = (self.threads.min(parts.len()), Mutex::new(parts.zip(&mut outcomes)));
+        let (threads, queue) =
+            (self.threads.min(parts.len()), Mutex::new(parts.zip(&mut outcomes)));
         self.in_parallel(vec![(); threads], |(), _| {
             for (part, outcome) in std::iter::from_fn(|| queue.lock().next()) {
                 *outcome = Some(work(part));

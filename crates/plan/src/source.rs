@@ -70,12 +70,17 @@ impl Source {
     /// A small part at each end, if the table has statistics and is large beside batches of `batch_rows`.
     pub fn ends(&self, batch_rows: u64) -> Option<[Self; 2]> {
         const LEAST_PARTS: u64 = 8;
+        let rows = 8 * batch_rows;
         match self {
-            Self::Parquet(table) if table.row_groups() as u64 >= LEAST_PARTS => {
-                Some(table.ends()?.map(|end| Self::Parquet(end.into())))
+            // A column of a row group may be one page, which has to be decompressed whole.
+            Self::Parquet(table)
+                if table.row_groups() as u64 >= LEAST_PARTS
+                    || table.rows >= 4 * rows * LEAST_PARTS =>
+            {
+                Some(table.ends(rows)?.map(|end| Self::Parquet(end.into())))
             }
-            Self::Stored(slice) if self.estimated_rows() >= 8 * batch_rows * LEAST_PARTS => {
-                let (all, rows) = (&slice.rows, 8 * batch_rows);
+            Self::Stored(slice) if self.estimated_rows() >= rows * LEAST_PARTS => {
+                let all = &slice.rows;
                 Some([all.start..all.start + rows, all.end - rows..all.end].map(|rows| {
                     let mut end = slice.clone();
                     end.rows = rows;
@@ -99,6 +104,12 @@ impl Source {
             Self::Csv(_) | Self::Exchange(_) | Self::Provided(_) => skipped = 0,
         }
         Ok((rest, skipped))
+    }
+
+    /// How many rows have a value in the field and how many there are, if statistics say so.
+    pub(crate) fn counts(&self, field: usize) -> Option<(u64, u64)> {
+        let Self::Parquet(table) = self else { return None };
+        Some(((*table.counts.get(field)?)?, table.rows))
     }
 
     pub(crate) fn spread(&self, field: usize) -> Spread {

@@ -200,7 +200,7 @@ impl Reader for SegmentReader {
                     .read(pool, field, data_type, within..within + count, selected)
                     .map_err(|error| pack.blame(error))?;
                 // Past the filter, only text gains by staying coded.
-                if data_type.is_view() || request.filter_fields.contains(&field) {
+                if data_type.is_view() || request.is_tested(field) {
                     Ok(vector)
                 } else {
                     vector.flatten(pool).map(Vector::Flat)

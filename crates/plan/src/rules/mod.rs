@@ -1,6 +1,7 @@
 //! Rewrites that keep a plan's result and make it cheaper. Each rule is one file.
 
 mod compare_extremes;
+mod count_nulls;
 mod fold_constants;
 mod inline_shared;
 mod join_totals;
@@ -27,6 +28,7 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     simplify_conditions::apply(&mut plan)?;
     plan = push_filters::apply(plan, Vec::new())?;
     prune_columns::apply(&mut plan, wanted);
+    count_nulls::apply(&mut plan);
     push_semi_joins::apply(&mut plan);
     order_joins::apply(&mut plan)?;
     push_limits::apply(&mut plan);
