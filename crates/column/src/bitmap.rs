@@ -100,8 +100,12 @@ impl Validity<'_> {
 
     pub fn count_valid(self, rows: usize) -> usize {
         let Some(words) = self.0 else { return rows };
-        let whole: usize = words[..rows / 64].iter().map(|word| word.count_ones() as usize).sum();
-        whole + (rows / 64 * 64..rows).filter(|&row| self.get(row)).count()
+        let last = words.get(rows / 64).map_or(0, |word| word & ((1 << (rows % 64)) - 1));
+        let ones = |word: &u64| word.count_ones() as usize;
+        crate::simd::vectorized(
+            #[inline(always)]
+            || words[..rows / 64].iter().map(ones).sum::<usize>() + ones(&last),
+        )
     }
 
     /// The bits of rows `start..start + rows`.

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use cupful_column::{
-    Array, Bitmap, Buffer, Builder, Bytes, Dictionary, Error, Pool, Result, Vector,
+    Array, Bitmap, Buffer, Builder, Bytes, Dictionary, Error, Pool, Result, Validity, Vector,
+    expand,
 };
 
 use crate::chunk::{Page, Pages};
@@ -99,20 +100,13 @@ impl ColumnReader {
             self.skip(rows);
             return Ok(Array::nulls(&self.pool, self.leaf.data_type, 0)?.into());
         }
-        while self.skipped > 0 {
-            let count = self.skipped.min(SKIP_ROWS);
-            self.decode(count)?;
-            self.skipped -= count;
-        }
         self.rows_left -= rows;
-        let vector = self.decode(rows)?;
-        let vector =
-            selected.map_or(Ok(vector.clone()), |selected| vector.take(&self.pool, selected))?;
-        // Codes are no narrower than numbers, so only text gains by keeping them.
-        if self.leaf.data_type.is_view() {
-            Ok(vector)
-        } else {
-            vector.flatten(&self.pool).map(Vector::Flat)
+        let vector = self.decode(rows, selected)?;
+        match vector {
+            Vector::Constant(..) if !self.leaf.data_type.is_view() => {
+                vector.flatten(&self.pool).map(Vector::Flat)
+            }
+            _ => Ok(vector),
         }
     }
 
@@ -177,41 +171,44 @@ impl ColumnReader {
         Ok((open_levels()?, values))
     }
 
-    /// How many of the next rows have values and, unless all do, a flag for each.
+    /// How many of the next rows have values and, unless all do, which.
     fn read_levels(
         &self,
         levels: &mut Option<Decoder>,
         rows: usize,
-    ) -> Result<(usize, Option<Buffer<u32>>)> {
+    ) -> Result<(usize, Option<Bitmap>)> {
         let Some(levels) = levels else { return Ok((rows, None)) };
-        if levels.skip_run_of(1, rows)? {
-            return Ok((rows, None));
-        }
-        let mut flags = Buffer::scratch(&self.pool, rows)?;
-        levels.read(&mut flags)?;
-        flags.iter_mut().for_each(|flag| *flag &= 1);
-        let count = flags.iter().sum::<u32>() as usize;
-        Ok((count, (count < rows).then_some(flags)))
+        let valid = levels.read_bitmap(&self.pool, rows)?;
+        let count = Validity(valid.as_ref().map(Bitmap::words)).count_valid(rows);
+        Ok((count, valid.filter(|_| count < rows)))
     }
 
-    fn decode(&mut self, rows: usize) -> Result<Vector> {
+    fn decode(&mut self, rows: usize, selected: Option<&[u32]>) -> Result<Vector> {
         let (mut levels, mut values) = self.decoders.take().map_or_else(|| self.open_page(), Ok)?;
-        let (count, flags) = self.read_levels(&mut levels, rows)?;
-        let vector = match (&mut values, flags) {
-            _ if count == 0 => Vector::nulls(self.leaf.data_type, rows)?,
-            (Values::Plain(plain), None) => plain.read(&self.pool, &self.leaf, rows)?.into(),
-            (Values::Plain(plain), Some(mut flags)) => {
-                let validity = Bitmap::from_values(&self.pool, &flags, |flag| flag == 1)?;
-                flags.iter_mut().fold(0, |before, flag| {
-                    before + std::mem::replace(flag, before.min(count as u32 - 1))
-                });
-                plain
-                    .read(&self.pool, &self.leaf, count)?
-                    .take(&self.pool, &flags)?
-                    .with_validity(validity)
-                    .into()
+        while self.skipped > 0 {
+            let rows = self.skipped.min(SKIP_ROWS);
+            let (count, _) = self.read_levels(&mut levels, rows)?;
+            match &mut values {
+                Values::Plain(plain) => plain.skip(&self.pool, &self.leaf, count)?,
+                Values::Codes(decoder) => decoder.skip(count)?,
             }
-            (Values::Codes(decoder), flags) => self.decode_codes(decoder, count, flags)?,
+            self.skipped -= rows;
+        }
+        let (pool, (count, valid)) = (&self.pool.clone(), self.read_levels(&mut levels, rows)?);
+        let rows = Rows { pool, count: rows, valid, selected };
+        let vector = match &mut values {
+            _ if count == 0 => {
+                Vector::nulls(self.leaf.data_type, selected.map_or(rows.count, <[u32]>::len))?
+            }
+            Values::Plain(plain) if rows.valid.is_none() => {
+                let array = plain.read(pool, &self.leaf, count)?;
+                selected.map_or(Ok(array.clone()), |selected| array.take(pool, selected))?.into()
+            }
+            Values::Plain(plain) => {
+                let places = cupful_column::simd::collect(pool, 0..count as u32)?;
+                rows.gather(&plain.read(pool, &self.leaf, count)?, places)?
+            }
+            Values::Codes(decoder) => self.decode_codes(decoder, count, &rows)?,
         };
         self.decoders = Some((levels, values));
         Ok(vector)
@@ -221,29 +218,23 @@ impl ColumnReader {
         &mut self,
         decoder: &mut Decoder,
         count: usize,
-        flags: Option<Buffer<u32>>,
+        rows: &Rows<'_>,
     ) -> Result<Vector> {
         let entries = self.dictionary.as_mut().ok_or_else(|| corrupt("a dictionary is missing"))?;
         let (mut codes, null_code) =
-            (Buffer::scratch(&self.pool, count + 1)?, entries.values.values().len() as u32);
-        codes[count] = 0;
-        decoder.read(&mut codes[..count])?;
+            (Buffer::scratch(&self.pool, count)?, entries.values.values().len() as u32);
+        decoder.read(&mut codes)?;
         if cupful_column::simd::vectorized(|| codes.iter().fold(0, |most, &code| most.max(code)))
             >= null_code
         {
             return Err(corrupt("a code is not in its dictionary"));
         }
-        let Some(mut flags) = flags else {
-            codes.truncate(count);
-            return Ok(Vector::Dictionary(entries.values.clone(), codes.freeze()));
-        };
-        flags.iter_mut().fold(0, |next, flag| {
-            next + std::mem::replace(
-                flag,
-                std::hint::select_unpredictable(*flag == 1, codes[next as usize], null_code),
-            )
-        });
-        let with_null = match &mut entries.with_null {
+        // Codes are no narrower than numbers, so only text gains by keeping them.
+        if !self.leaf.data_type.is_view() {
+            return rows.gather(entries.values.values(), codes);
+        }
+        let dictionary = match &mut entries.with_null {
+            _ if rows.valid.is_none() => &entries.values,
             Some(with_null) => with_null,
             none => {
                 let mut values = Builder::new(&self.pool, self.leaf.data_type);
@@ -257,6 +248,41 @@ impl ColumnReader {
                 none.insert(Dictionary::new(values))
             }
         };
-        Ok(Vector::Dictionary(with_null.clone(), flags.freeze()))
+        Ok(Vector::Dictionary(dictionary.clone(), rows.codes(codes, null_code)?.freeze()))
+    }
+}
+
+/// The rows being read, of which only the valid ones are in the page.
+struct Rows<'a> {
+    pool: &'a Pool,
+    count: usize,
+    valid: Option<Bitmap>,
+    selected: Option<&'a [u32]>,
+}
+
+impl Rows<'_> {
+    /// From a code for each valid row, one for each selected row.
+    fn codes(&self, mut codes: Buffer<u32>, null_code: u32) -> Result<Buffer<u32>> {
+        if let Some(valid) = &self.valid {
+            codes = expand(codes, valid, self.count, null_code)?;
+        }
+        match self.selected {
+            Some(selected) => {
+                Buffer::collect(self.pool, selected.iter().map(|&row| codes[row as usize]))
+            }
+            None => Ok(codes),
+        }
+    }
+
+    /// The selected rows, given each valid row's place in `values`.
+    fn gather(&self, values: &Array, places: Buffer<u32>) -> Result<Vector> {
+        let validity = match (&self.valid, self.selected) {
+            (Some(valid), Some(rows)) => {
+                let valid = Validity(Some(valid.words()));
+                Bitmap::from_fn(self.pool, rows.len(), |index| valid.get(rows[index] as usize))?
+            }
+            (valid, _) => valid.clone(),
+        };
+        Ok(values.take(self.pool, &self.codes(places, 0)?)?.with_validity(validity).into())
     }
 }

@@ -24,13 +24,22 @@ impl Plain {
         Self { bytes, position: 0 }
     }
 
+    pub fn skip(&mut self, pool: &Pool, leaf: &Leaf, count: usize) -> Result<()> {
+        match leaf.physical {
+            Type::BYTE_ARRAY => drop(self.byte_arrays(pool, count, false)?),
+            Type::BOOLEAN => self.position += count,
+            _ => self.position += count * leaf.width,
+        }
+        Ok(())
+    }
+
     /// The next `count` values, none of them null.
     pub fn read(&mut self, pool: &Pool, leaf: &Leaf, count: usize) -> Result<Array> {
         let (start, to) = (self.position, leaf.data_type);
         if leaf.physical == Type::BYTE_ARRAY {
             return from_bytes(pool, self.byte_arrays(pool, count, to == DataType::Text)?, to);
         }
-        self.position += count * if leaf.physical == Type::BOOLEAN { 1 } else { leaf.width };
+        self.skip(pool, leaf, count)?;
         if leaf.physical == Type::BOOLEAN {
             let bytes = self.bytes.get(..self.position.div_ceil(8)).ok_or_else(cut_short)?;
             return Ok(Array::new(
