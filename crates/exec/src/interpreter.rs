@@ -43,8 +43,8 @@ pub(crate) struct Interpreter<'a> {
     pub storage: &'a Storage,
     /// The stored rows of each shared plan, and their columns.
     pub shared: HashMap<usize, (Vec<Partition>, Vec<ColumnId>)>,
-    /// From the joins above, each with the scanned columns that it applies to.
-    pub sieves: Vec<(Arc<cupful_join::Sieve>, Vec<ColumnId>)>,
+    /// From the joins above.
+    pub sieves: Vec<crate::sieves::Target>,
     /// Likewise: conditions on one scanned column, which rows that will find a match all meet.
     pub bounds: Vec<Expr>,
     pub advice: Option<Advice>,

@@ -8,18 +8,31 @@ use cupful_column::Result;
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::{Inequality, JoinKind, JoinSpec, Key, Output, Side, Sieve};
 use cupful_pipeline::Pipeline;
-use cupful_plan::{Column, Plan, Sides};
+use cupful_plan::{Column, Node, Plan, Sides};
 
 use cupful_spill::Partition;
 
 use crate::inputs::Inputs;
 use crate::interpreter::{Interpreter, columns_of, positions};
-use crate::sieves::{bounds, origins};
-
-/// Sieves cannot spill, so no more than this wait for their scans at once.
-const MAX_SIEVES: usize = 5;
+use crate::sieves::{Target, bounds, origins};
 
 impl Interpreter<'_> {
+    /// An estimate that allows for the sieves of the joins above.
+    fn sifted_rows(&self, plan: &Plan) -> f64 {
+        let is_within = |target: &&Target| {
+            plan.any(&|node| matches!(node, Node::Scan { columns, .. } if columns.iter().any(|(own, _)| own.id == target.column)))
+        };
+        // The sieves of one join, or of both sides of one, drop much the same rows.
+        let least =
+            self.sieves.iter().filter(is_within).map(|target| target.share).fold(1.0, f64::min);
+        plan.estimated_rows() * least
+    }
+
+    fn sieve_bytes(&self) -> usize {
+        let alike = self.sieves.chunk_by(|left, right| Arc::ptr_eq(&left.sieve, &right.sieve));
+        alike.map(|targets| targets[0].sieve.bytes()).sum()
+    }
+
     pub fn asof(
         &mut self,
         plans: &[Plan],
@@ -119,7 +132,7 @@ impl Interpreter<'_> {
         };
 
         let size = |side: usize| {
-            plans[side].estimated_rows()
+            self.sifted_rows(&plans[side])
                 * (32 + spec.types[side].iter().map(|data_type| data_type.width()).sum::<usize>())
                     as f64
         };
@@ -161,15 +174,18 @@ impl Interpreter<'_> {
                     let targets = targets_of(&key.columns);
                     (!targets.is_empty()).then_some((*first.of(&key.columns), targets))
                 });
-                let (columns, targets): (Vec<_>, Vec<_>) =
-                    traced.take(MAX_SIEVES.saturating_sub(known)).unzip();
-                for (sieve, targets) in
-                    Sieve::of(context, firsts, &columns)?.into_iter().zip(targets)
+                let (columns, targets): (Vec<_>, Vec<_>) = traced.unzip();
+                let sieves = Sieve::of(context, firsts, &columns, self.sieve_bytes())?;
+                for ((sieve, column), targets) in
+                    sieves.into_iter().map(Arc::new).zip(columns).zip(targets)
                 {
-                    self.sieves.push((
-                        Arc::new(sieve),
-                        targets.into_iter().map(|target| target.column).collect(),
-                    ));
+                    let own = first.of(&inputs).0[column]
+                        .as_column()
+                        .map(|id| origins(first.of(plans), id));
+                    let kept =
+                        own.iter().flatten().next().map_or(1.0, |own| own.share_kept_by(rows));
+                    self.sieves
+                        .extend(targets.iter().filter_map(|origin| origin.target(&sieve, kept)));
                 }
             }
             self.compute(second.of(plans), &second.of(&inputs).0).inspect(|_| {

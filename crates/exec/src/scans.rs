@@ -12,7 +12,7 @@ use cupful_spill::Workspace;
 
 use crate::hints::hint;
 use crate::interpreter::{Interpreter, columns_of, entry, ids_of, positions};
-use crate::sieves::Sifter;
+use crate::sieves::{Sifter, Target};
 
 impl Interpreter<'_> {
     pub fn scan(
@@ -39,10 +39,10 @@ impl Interpreter<'_> {
         };
         let (mut sieves, mut hints) =
             (Vec::new(), Vec::from_iter(filters.iter().chain(bounds).filter_map(hint_of)));
-        for (sieve, targets) in &self.sieves {
-            for &(column, field) in
-                columns.iter().filter(|(column, _)| targets.contains(&column.id))
-            {
+        let mut targets = Vec::from_iter(&self.sieves);
+        targets.sort_by(|left, right| left.share.total_cmp(&right.share));
+        for Target { sieve, column: sifted, .. } in targets {
+            for &(column, field) in columns.iter().filter(|(column, _)| column.id == *sifted) {
                 sieves.push((sieve.clone(), column));
                 hints.extend(sieve.hint(field));
             }

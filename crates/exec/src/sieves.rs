@@ -21,6 +21,32 @@ pub(crate) struct Origin {
     /// An estimate.
     pub rows: f64,
     has_statistics: bool,
+    table_rows: u64,
+    range: Option<(i64, i64)>,
+}
+
+/// A sieve on its way to a scan.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub sieve: Arc<Sieve>,
+    pub column: ColumnId,
+    /// A guess at the share of the rows that will pass.
+    pub share: f64,
+}
+
+impl Origin {
+    /// `kept` is the share of its own table's rows that the sieve was made of.
+    pub fn target(&self, sieve: &Arc<Sieve>, kept: f64) -> Option<Target> {
+        // Only in a dense range does any integer stand for the column's values.
+        let dense = self.range.filter(|(least, most)| most.abs_diff(*least) < self.table_rows);
+        let tried = dense.and_then(|range| sieve.share_of(range));
+        let share = tried.map_or(kept, |share| share.max(kept.min(0.001)));
+        (tried != Some(1.0)).then(|| Target { sieve: sieve.clone(), column: self.column, share })
+    }
+
+    pub fn share_kept_by(&self, rows: f64) -> f64 {
+        (rows / self.table_rows.max(1) as f64).min(1.0)
+    }
 }
 
 /// The scanned columns that equal `column` in every row of `plan`
@@ -32,9 +58,15 @@ pub(crate) fn origins(plan: &Plan, column: ColumnId) -> Vec<Origin> {
         source.map_or(Vec::new(), |source| origins(&plan.inputs[0], source))
     };
     match &plan.node {
-        Node::Scan { source, columns, .. } if columns.iter().any(|(own, _)| own.id == column) => {
-            let has_statistics = matches!(source, Source::Parquet(_) | Source::Stored(_));
-            vec![Origin { column, rows: plan.estimated_rows(), has_statistics }]
+        Node::Scan { source, columns, .. } => {
+            let origin = |&(_, field): &(_, usize)| Origin {
+                column,
+                rows: plan.estimated_rows(),
+                has_statistics: matches!(source, Source::Parquet(_) | Source::Stored(_)),
+                table_rows: source.estimated_rows(),
+                range: source.spread(field).range,
+            };
+            columns.iter().filter(|(own, _)| own.id == column).map(origin).collect()
         }
         Node::Filter(_) | Node::Sort { limit: None, .. } => origins(&plan.inputs[0], column),
         Node::Project(exprs) | Node::Aggregate { keys: exprs, .. } => below(exprs),

@@ -16,6 +16,8 @@ use cupful_spill::{Partition, Workspace};
 const LEAST_BITS: u64 = 1 << 18;
 const MOST_BITS: u64 = 8 * MIB as u64;
 const WANTED_BITS_PER_KEY: u64 = 128;
+/// Sieves cannot spill, so a query holds no more than so many of the largest size at once.
+const MOST_HELD: u64 = 5;
 /// With fewer, too many rows would pass by chance.
 const LEAST_BITS_PER_KEY: u64 = 8;
 
@@ -47,17 +49,20 @@ fn place(word: u64, bits: u32) -> (usize, u64) {
 }
 
 impl Sieve {
-    /// A sieve of each of these columns, or none if there are too many rows for one to help.
+    /// A sieve of as many of these columns as fit beside `held_bytes`, or none if there are too many rows for one to help.
     pub fn of(
         space: &Arc<Workspace>,
         partitions: &[Partition],
         columns: &[usize],
+        held_bytes: usize,
     ) -> Result<Vec<Self>> {
         let (pool, rows) = (&space.pool, partitions.iter().map(Partition::rows).sum::<u64>());
         let most = MOST_BITS.min(1 << (pool.limit_bytes() as u64 / 4).ilog2());
         let bits = (rows * WANTED_BITS_PER_KEY)
             .next_power_of_two()
             .clamp(LEAST_BITS, most.max(LEAST_BITS));
+        let room = (MOST_HELD * most.max(LEAST_BITS)).saturating_sub(held_bytes as u64 * 8) / bits;
+        let columns = &columns[..columns.len().min(room as usize)];
         if rows * LEAST_BITS_PER_KEY > bits || columns.is_empty() {
             return Ok(Vec::new());
         }
@@ -78,6 +83,22 @@ impl Sieve {
             })?;
         }
         Ok(sieves)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.words.len() * 8
+    }
+
+    /// Roughly what share of the integers in this range would pass.
+    pub fn share_of(&self, (least, most): (i64, i64)) -> Option<f64> {
+        const TRIALS: u64 = 512;
+        let (count, bits) =
+            (most.abs_diff(least).saturating_add(1), self.range.map(|_| self.bits())?);
+        let passes = |&trial: &u64| {
+            let (index, bit) = place((mix(trial) % count).wrapping_add(least as u64), bits);
+            self.words[index] & bit != 0
+        };
+        Some((0..TRIALS).filter(passes).count() as f64 / TRIALS as f64)
     }
 
     fn bits(&self) -> u32 {
@@ -130,6 +151,7 @@ impl Sieve {
                     *flag = (halves[(bit as usize / 32) & last] >> (bit % 32) & 1) as u8;
                 }
             }), _ => {});
+            array.validity().for_each_null(array.len(), |row| flags[row] = 0);
             return flagged(pool, &flags);
         }
         let passes = |&word: &u64| {

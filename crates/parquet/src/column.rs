@@ -222,7 +222,8 @@ impl ColumnReader {
     ) -> Result<Vector> {
         let entries = self.dictionary.as_mut().ok_or_else(|| corrupt("a dictionary is missing"))?;
         let (mut codes, null_code) =
-            (Buffer::scratch(&self.pool, count)?, entries.values.values().len() as u32);
+            (Buffer::with_capacity(&self.pool, count + 8)?, entries.values.values().len() as u32);
+        codes.resize_scratch(count)?;
         decoder.read(&mut codes)?;
         if cupful_column::simd::vectorized(|| codes.iter().fold(0, |most, &code| most.max(code)))
             >= null_code

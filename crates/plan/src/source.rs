@@ -112,7 +112,7 @@ impl Source {
         Some(((*table.counts.get(field)?)?, table.rows))
     }
 
-    pub(crate) fn spread(&self, field: usize) -> Spread {
+    pub fn spread(&self, field: usize) -> Spread {
         match self {
             Self::Parquet(table) => table.spreads.get(field).copied().unwrap_or_default(),
             Self::Range { rows, .. } => Spread { range: None, distinct: Some(*rows) },

@@ -5,6 +5,7 @@ mod count_nulls;
 mod fold_constants;
 mod inline_shared;
 mod join_totals;
+mod number_keys;
 mod order_joins;
 mod prune_columns;
 mod push_filters;
@@ -36,6 +37,7 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     // These read an input twice, with the same column ids, which the rules above could not tell apart.
     split_alternatives::apply(&ids, &mut plan)?;
     split_extremes::apply(&ids, &mut plan);
+    number_keys::apply(&ids, &mut plan)?;
     join_totals::apply(&ids, &mut plan)?;
     // Again, since each of the two reads needs only some of the columns.
     prune_columns::apply(&mut plan, wanted);

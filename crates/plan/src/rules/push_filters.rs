@@ -35,7 +35,11 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
         Node::Asof { .. } | Node::Repeat { .. } => {
             below[0] = take_within(&mut conditions, &plan.inputs[0].column_ids())
         }
-        Node::With { .. } => below[1].append(&mut conditions),
+        &mut Node::With { id } => {
+            let user = apply(plan.inputs[1].take(), conditions)?;
+            let definition = apply(plan.inputs[0].take(), asked_of_shared(&user, id))?;
+            return Ok(user.with(id, definition));
+        }
         Node::Union(columns) => {
             for (index, below) in below.iter_mut().enumerate() {
                 let sources = columns.iter().map(|(column, sources)| {
@@ -131,13 +135,45 @@ fn rejects_nulls(condition: &Expr, columns: &BTreeSet<ColumnId>) -> bool {
 
 /// What `(a AND b) OR (c AND d)` says of these columns alone, such as `a OR c`.
 fn implied(condition: &Expr, columns: &BTreeSet<ColumnId>) -> Option<Expr> {
-    let own_terms = |alternative: &Expr| {
-        let mut terms = alternative.clone().into_conjuncts();
+    let alternatives =
+        condition.args.iter().map(|alternative| alternative.clone().into_conjuncts());
+    (condition.kind == Kind::Or).then(|| either(alternatives, columns))?
+}
+
+/// What holds of these columns if all the terms of some alternative do.
+fn either(
+    alternatives: impl Iterator<Item = Vec<Expr>>,
+    columns: &BTreeSet<ColumnId>,
+) -> Option<Expr> {
+    let mut distinct = Vec::new();
+    for mut terms in alternatives {
         terms.retain(|term| term.cannot_fail() && term.columns().is_subset(columns));
-        (!terms.is_empty()).then(|| Expr::and(terms).ok())?
-    };
-    (condition.kind == Kind::Or)
-        .then(|| Expr::or(condition.args.iter().map(own_terms).collect::<Option<Vec<_>>>()?).ok())?
+        let all = (!terms.is_empty()).then(|| Expr::and(terms).ok())??;
+        distinct.extend((!distinct.contains(&all)).then_some(all));
+    }
+    Expr::or(distinct).ok()
+}
+
+/// What every reading of the shared plan `id` asks of each of its columns, in one way or another.
+fn asked_of_shared(user: &Plan, id: usize) -> Vec<Expr> {
+    fn collect(plan: &Plan, above: &[Expr], wanted: usize, readings: &mut Vec<Vec<Expr>>) {
+        match &plan.node {
+            Node::Shared { id, columns, .. } if *id == wanted => {
+                let sources = columns
+                    .iter()
+                    .map(|(column, source)| (column.id, Expr::column(*source, column.data_type)));
+                readings.push(substituted(&mut above.to_vec(), &Vec::from_iter(sources)))
+            }
+            Node::Filter(conditions) => collect(&plan.inputs[0], conditions, wanted, readings),
+            _ => plan.inputs.iter().for_each(|input| collect(input, &[], wanted, readings)),
+        }
+    }
+    let mut readings = Vec::new();
+    collect(user, &[], id, &mut readings);
+    let columns: BTreeSet<_> = readings.iter().take(1).flatten().flat_map(Expr::columns).collect();
+    let asked =
+        columns.into_iter().filter_map(|column| either(readings.iter().cloned(), &[column].into()));
+    asked.flat_map(Expr::into_conjuncts).collect()
 }
 
 /// Takes out the conditions that use only these columns.
