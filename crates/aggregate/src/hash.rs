@@ -5,6 +5,7 @@
 //! in it are finished and the rest of the rows are partitioned again, so every pass makes progress
 //! whatever the hash does.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use cupful_column::select::rows_where;
@@ -27,6 +28,8 @@ const LEAST_REDUCTION: usize = 3;
 const PLAIN_GROUP_BYTES: usize = 256;
 /// A partition that is split again is cut into tables of about this size, which stay in cache.
 const CACHED_BYTES: usize = MIB;
+/// Each partition costs a fixed time, so groups that are all known are cut no finer than this.
+const SMALL_PART_BYTES: usize = MIB / 2;
 /// Fewer states than this are merged on one thread.
 const UNSPLIT_BYTES: usize = MIB;
 
@@ -47,38 +50,55 @@ impl Spec {
 
 /// Rows of both kinds, on their way to partitions that are cut alike.
 struct Overflow {
-    router: Arc<HashRouter>,
+    cut: Arc<Cut>,
     states: Arc<Shuffle>,
     raw: Arc<Shuffle>,
 }
 
+/// How rows are partitioned. It is settled when the first is, and until then the fan-out can be lowered.
+struct Cut {
+    key_count: usize,
+    level: u32,
+    fan_out: AtomicUsize,
+    router: OnceLock<Arc<HashRouter>>,
+}
+
+impl Cut {
+    fn router(&self) -> Arc<HashRouter> {
+        let (keys, level) = (0..self.key_count, self.level);
+        let settle = || {
+            HashRouter { keys: keys.collect(), level, fan_out: self.fan_out.load(Relaxed) }.into()
+        };
+        self.router.get_or_init(settle).clone()
+    }
+}
+
 impl Overflow {
     fn new(spec: &Spec, level: u32, fan_out: usize) -> Self {
-        let (space, router) = (
-            &spec.space,
-            Arc::new(HashRouter { keys: (0..spec.key_count).collect(), level, fan_out }),
-        );
-        let (threshold, chosen) =
-            (if level == 0 { space.hold(UNSPLIT_BYTES) } else { 0 }, router.clone());
-        let states =
-            Shuffle::new(
-                space,
-                spec.state_types.clone(),
-                threshold,
-                move |_, _| Ok(chosen.clone()),
-            );
-        Self { states, raw: Shuffle::routed(space, spec.input.clone(), router.clone()), router }
+        let cut = Arc::new(Cut {
+            key_count: spec.key_count,
+            level,
+            fan_out: fan_out.into(),
+            router: OnceLock::new(),
+        });
+        let shuffle = |types: &Arc<[DataType]>, threshold| {
+            let cut = cut.clone();
+            Shuffle::new(&spec.space, types.clone(), threshold, move |_, _| Ok(cut.router()))
+        };
+        let threshold = if level == 0 { spec.space.hold(UNSPLIT_BYTES) } else { 0 };
+        Self { states: shuffle(&spec.state_types, threshold), raw: shuffle(&spec.input, 0), cut }
     }
 
     fn finish(&self, space: &Arc<Workspace>, max_groups: usize) -> Result<Vec<Task>> {
-        let (mut states, raw) = (self.states.finish()?, self.raw.finish()?);
-        if states.len() < raw.len() && raw.iter().any(|partition| partition.rows() > 0) {
-            states = Shuffle::split(space, &states[0], self.router.clone(), MIB)?;
+        let (mut states, mut raw) = (self.states.finish()?, self.raw.finish()?);
+        if states.len() < raw.len() {
+            states = Shuffle::split(space, &states[0], self.cut.router(), MIB)?;
         }
+        raw.resize(states.len(), Partition::empty(raw[0].types()));
         let tasks = states.into_iter().zip(raw).map(|(states, raw)| Task {
             states,
             raw,
-            level: self.router.level,
+            level: self.cut.level,
             max_groups,
         });
         let mut tasks: Vec<_> = tasks.filter(|task| task.rows() > 0).collect();
@@ -106,6 +126,7 @@ pub(crate) struct HashAggregate {
     spec: Arc<Spec>,
     overflow: OnceLock<Overflow>,
     expected_rows: u64,
+    writers: AtomicUsize,
 }
 
 impl HashAggregate {
@@ -136,7 +157,12 @@ impl HashAggregate {
             state_types,
             phase,
         };
-        Ok(Self { spec: Arc::new(spec), overflow: OnceLock::new(), expected_rows })
+        Ok(Self {
+            spec: Arc::new(spec),
+            overflow: OnceLock::new(),
+            expected_rows,
+            writers: 0.into(),
+        })
     }
 
     /// The keys and results of all groups.
@@ -181,8 +207,11 @@ impl Sink for HashAggregate {
             Some(Phase::Merge) => (Rows::States, 4),
             _ => (Rows::Raw, 2),
         };
+        self.writers.fetch_add(1, Relaxed);
         Ok(Box::new(Absorber {
             spec: &self.spec,
+            cut: &overflow.cut,
+            writers: &self.writers,
             kind,
             table: self.spec.table(grant_bytes)?,
             max_bytes: if self.spec.key_count == 0 {
@@ -201,6 +230,8 @@ impl Sink for HashAggregate {
 
 struct Absorber<'a> {
     spec: &'a Spec,
+    cut: &'a Cut,
+    writers: &'a AtomicUsize,
     kind: Rows,
     table: Table,
     max_bytes: usize,
@@ -246,6 +277,11 @@ impl Writer for Absorber<'_> {
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
+        // The input has run out, so if nothing has overflowed, this table shows how much there is.
+        let (writers, bytes) = (self.writers.load(Relaxed), self.table.used_bytes());
+        if writers * bytes > UNSPLIT_BYTES {
+            self.cut.fan_out.fetch_min(writers * bytes.div_ceil(SMALL_PART_BYTES).max(4), Relaxed);
+        }
         self.raw.finish()?;
         self.table.flush(|states| self.states.push(states))?;
         self.states.finish()

@@ -22,10 +22,16 @@ impl Interpreter<'_> {
         let is_within = |target: &&Target| {
             plan.any(&|node| matches!(node, Node::Scan { columns, .. } if columns.iter().any(|(own, _)| own.id == target.column)))
         };
-        // The sieves of one join, or of both sides of one, drop much the same rows.
-        let least =
-            self.sieves.iter().filter(is_within).map(|target| target.share).fold(1.0, f64::min);
-        plan.estimated_rows() * least
+        // The sieves of one join drop much the same rows.
+        let least = |targets: &[Target]| {
+            targets.iter().filter(is_within).map(|target| target.share).fold(1.0, f64::min)
+        };
+        plan.estimated_rows()
+            * self
+                .sieves
+                .chunk_by(|left, right| left.join == right.join)
+                .map(least)
+                .product::<f64>()
     }
 
     fn sieve_bytes(&self) -> usize {
@@ -184,8 +190,9 @@ impl Interpreter<'_> {
                         .map(|id| origins(first.of(plans), id));
                     let kept =
                         own.iter().flatten().next().map_or(1.0, |own| own.share_kept_by(rows));
-                    self.sieves
-                        .extend(targets.iter().filter_map(|origin| origin.target(&sieve, kept)));
+                    self.sieves.extend(
+                        targets.iter().filter_map(|origin| origin.target(&sieve, known, kept)),
+                    );
                 }
             }
             self.compute(second.of(plans), &second.of(&inputs).0).inspect(|_| {

@@ -14,6 +14,9 @@ use crate::hints::hint;
 use crate::interpreter::{Interpreter, columns_of, entry, ids_of, positions};
 use crate::sieves::{Sifter, Target};
 
+/// A sieve that lets less through is applied before any other column is read.
+const MAX_OWN_STEP_SHARE: f64 = 0.25;
+
 impl Interpreter<'_> {
     pub fn scan(
         &self,
@@ -37,25 +40,31 @@ impl Interpreter<'_> {
             let field = field(&column).ok()?;
             hint(context, filter, field, source.is_partition_field(field))
         };
-        let (mut sieves, mut hints) =
-            (Vec::new(), Vec::from_iter(filters.iter().chain(bounds).filter_map(hint_of)));
+        let (mut steps, mut sieves, mut hints) = (
+            Vec::new(),
+            Vec::new(),
+            Vec::from_iter(filters.iter().chain(bounds).filter_map(hint_of)),
+        );
         let mut targets = Vec::from_iter(&self.sieves);
         targets.sort_by(|left, right| left.share.total_cmp(&right.share));
-        for Target { sieve, column: sifted, .. } in targets {
+        for Target { sieve, column: sifted, share, .. } in targets {
             for &(column, field) in columns.iter().filter(|(column, _)| column.id == *sifted) {
                 sieves.push((sieve.clone(), column));
                 hints.extend(sieve.hint(field));
+                if *share < MAX_OWN_STEP_SHARE {
+                    steps.push((Vec::new(), std::mem::take(&mut sieves)));
+                }
             }
         }
-        let is_filtered = !filters.is_empty() || !sieves.is_empty();
         let [early, late] = put_text_last(filters);
-        let steps = [(early, sieves), (late, Vec::new())]
-            .into_iter()
-            .filter(|(conditions, sieves)| !conditions.is_empty() || !sieves.is_empty());
+        steps.extend([(early, sieves), (late, Vec::new())]);
+        steps.retain(|(conditions, sieves)| !conditions.is_empty() || !sieves.is_empty());
+        let is_filtered = !steps.is_empty();
         let request = ScanRequest {
             monitor: context.monitor.clone(),
             fields: wanted.iter().map(field).collect::<Result<_>>()?,
             filters: steps
+                .into_iter()
                 .map(|(conditions, sieves)| scan_filter(context, conditions, sieves, field))
                 .collect::<Result<_>>()?,
             only_extremes: only_extremes && !is_filtered,

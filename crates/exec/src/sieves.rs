@@ -32,16 +32,23 @@ pub(crate) struct Target {
     pub column: ColumnId,
     /// A guess at the share of the rows that will pass.
     pub share: f64,
+    /// The same for all of one join's.
+    pub join: usize,
 }
 
 impl Origin {
     /// `kept` is the share of its own table's rows that the sieve was made of.
-    pub fn target(&self, sieve: &Arc<Sieve>, kept: f64) -> Option<Target> {
+    pub fn target(&self, sieve: &Arc<Sieve>, join: usize, kept: f64) -> Option<Target> {
         // Only in a dense range does any integer stand for the column's values.
         let dense = self.range.filter(|(least, most)| most.abs_diff(*least) < self.table_rows);
         let tried = dense.and_then(|range| sieve.share_of(range));
         let share = tried.map_or(kept, |share| share.max(kept.min(0.001)));
-        (tried != Some(1.0)).then(|| Target { sieve: sieve.clone(), column: self.column, share })
+        (tried != Some(1.0)).then(|| Target {
+            sieve: sieve.clone(),
+            column: self.column,
+            share,
+            join,
+        })
     }
 
     pub fn share_kept_by(&self, rows: f64) -> f64 {

@@ -14,6 +14,9 @@ pub(crate) const PAGE_BYTES: usize = if cfg!(target_arch = "x86_64") { 4 << 10 }
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const HUGE_PAGE_PAGES: usize = HUGE_PAGE_BYTES / PAGE_BYTES;
 
+/// Longer runs are seldom asked for, and share the search mark of this length.
+const MAX_MARKED_PAGES: usize = 64;
+
 pub(crate) struct Arena {
     map: MmapMut,
     /// Distance from the start of the mapping to page 0, which is aligned to a huge page.
@@ -22,6 +25,8 @@ pub(crate) struct Arena {
     free: BTreeMap<usize, usize>,
     resident: Vec<bool>,
     resident_pages: usize,
+    /// By length: no free run that starts below this page has so many resident pages in a row.
+    marks: [usize; MAX_MARKED_PAGES + 1],
     /// Below this page, the kernel may back a touched page with a whole huge page.
     huge_end: usize,
 }
@@ -37,7 +42,15 @@ impl Arena {
         let huge_end = limit_bytes / 8 * 7 / HUGE_PAGE_BYTES * HUGE_PAGE_PAGES;
         system::allow_huge_pages(&map, origin, huge_end * PAGE_BYTES);
         let free = BTreeMap::from([(0, pages)]);
-        Ok(Self { map, origin, free, resident: Vec::new(), resident_pages: 0, huge_end })
+        Ok(Self {
+            map,
+            origin,
+            free,
+            resident: Vec::new(),
+            resident_pages: 0,
+            marks: [0; _],
+            huge_end,
+        })
     }
 
     pub fn resident_bytes(&self) -> usize {
@@ -50,18 +63,34 @@ impl Arena {
     }
 
     /// The lowest fit that is resident already.
-    pub fn resident_fit(&self, pages: usize) -> Option<Range<usize>> {
-        let mut large = self.free.iter().filter(|&(_, &length)| length >= pages);
-        large.find_map(|(&first, &length)| {
-            let (mut start, end) = (first, (first + length).min(self.resident.len()));
-            while start + pages <= end {
-                match self.resident[start..start + pages].iter().rposition(|&resident| !resident) {
-                    Some(absent) => start += absent + 1,
-                    None => return Some(start..start + pages),
+    pub fn resident_fit(&mut self, pages: usize) -> Option<Range<usize>> {
+        let unsearched = self.free.range(self.marks[pages.min(MAX_MARKED_PAGES)]..);
+        let found =
+            unsearched.filter(|&(_, &length)| length >= pages).find_map(|(&first, &length)| {
+                let (mut start, end) = (first, (first + length).min(self.resident.len()));
+                while start + pages <= end {
+                    match self.resident[start..start + pages]
+                        .iter()
+                        .rposition(|&resident| !resident)
+                    {
+                        Some(absent) => start += absent + 1,
+                        None => return Some((first, start..start + pages)),
+                    }
                 }
-            }
-            None
-        })
+                None
+            });
+        if let Some(mark) = self.marks.get_mut(pages) {
+            *mark = found.as_ref().map_or(usize::MAX, |(first, _)| *first);
+        }
+        found.map(|(_, run)| run)
+    }
+
+    /// For a free run from `first` that may have gained resident pages.
+    fn lower_marks(&mut self, first: usize, length: usize) {
+        self.marks
+            .iter_mut()
+            .take(length.saturating_add(1))
+            .for_each(|mark| *mark = first.min(*mark));
     }
 
     /// The pages that may become resident when `run` is touched.
@@ -83,7 +112,11 @@ impl Arena {
         self.free.extend(
             rests.into_iter().filter(|rest| !rest.is_empty()).map(|rest| (rest.start, rest.len())),
         );
-        self.resident_pages += self.growth_bytes(&run) / PAGE_BYTES;
+        let new_pages = self.growth_bytes(&run) / PAGE_BYTES;
+        if new_pages > 0 && self.reach(&run) != run {
+            self.lower_marks(run.end, usize::MAX);
+        }
+        self.resident_pages += new_pages;
         let reach = self.reach(&run);
         self.resident.resize(self.resident.len().max(reach.end), false);
         self.resident[reach].fill(true);
@@ -102,6 +135,7 @@ impl Arena {
             (first, length) = (before, length + before_length);
         }
         self.free.insert(first, length);
+        self.lower_marks(first, length);
     }
 
     /// Hands free pages back to the kernel until at most `target_bytes` are resident. Small holes go

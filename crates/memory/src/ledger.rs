@@ -122,15 +122,15 @@ impl Ledger {
         let fits = |arena: &Arena, run: &_| {
             arena.resident_bytes() + arena.growth_bytes(run) <= arena_limit
         };
-        let find = |arena: &Arena| {
+        let find = |arena: &mut Arena| {
             arena
                 .first_fit(pages)
                 .filter(|run| fits(arena, run))
                 .or_else(|| arena.resident_fit(pages))
         };
-        let found = find(&self.arena).or_else(|| {
+        let found = find(&mut self.arena).or_else(|| {
             self.flush_cache();
-            find(&self.arena)
+            find(&mut self.arena)
         });
         if let Some(run) = found.filter(|run| fits(&self.arena, run)) {
             return Some(self.arena.claim(run));

@@ -72,7 +72,16 @@ impl RowOrder {
 /// A word for each row. Rows whose words differ are in the order of their words.
 pub fn leading_words(pool: &Pool, key: SortKey, cells: &Cells<'_>) -> Result<Buffer<u64>> {
     let mut words = Buffer::scratch(pool, cells.len)?;
-    Lane::default().skip_flag_unless(false).load(key, cells, 0..cells.len, &mut words);
+    if cells.data_type.width() > 8 && !cells.data_type.is_view() {
+        // Sums are this wide, yet nearly all fit in their low word. The rest tie at its ends.
+        const LEAST: u128 = (1 << 127) - (1 << 63);
+        let flip = if key.descending { u64::MAX } else { 0 };
+        with_native!(cells.data_type, T => for (word, value) in words.iter_mut().zip(cells.typed::<T>()) {
+            *word = value.rank().saturating_sub(LEAST).min(u64::MAX.into()) as u64 ^ flip;
+        }, _ => {});
+    } else {
+        Lane::default().skip_flag_unless(false).load(key, cells, 0..cells.len, &mut words);
+    }
     cells
         .validity
         .for_each_null(cells.len, |row| words[row] = if key.nulls_first { 0 } else { u64::MAX });
