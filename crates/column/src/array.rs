@@ -173,7 +173,7 @@ impl Array {
                 let null_row = (self.len() - usize::from(!valid.get(self.len() - 1))) as u32;
                 Bitmap::from_values(pool, rows, |row| row != null_row)?
             }
-            valid => Bitmap::from_fn(pool, rows.len(), |index| valid.get(rows[index] as usize))?,
+            valid => valid.take(pool, rows)?,
         };
         Ok(self.rearranged(values, validity))
     }

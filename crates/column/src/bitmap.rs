@@ -108,6 +108,15 @@ impl Validity<'_> {
         )
     }
 
+    /// The bits of these rows.
+    pub fn take(self, pool: &Pool, rows: &[u32]) -> Result<Option<Bitmap>> {
+        let halves: &[u32] = bytemuck::cast_slice(self.0.unwrap_or_default());
+        let Some(last) = halves.len().checked_sub(1) else { return Ok(None) };
+        Bitmap::from_values(pool, rows, move |row| {
+            halves[(row as usize / 32).min(last)] >> (row % 32) & 1 == 1
+        })
+    }
+
     /// The bits of rows `start..start + rows`.
     pub fn slice(self, pool: &Pool, start: usize, rows: usize) -> Result<Option<Bitmap>> {
         let Some(words) = self.0 else { return Ok(None) };

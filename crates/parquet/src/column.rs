@@ -278,10 +278,7 @@ impl Rows<'_> {
     /// The selected rows, given each valid row's place in `values`.
     fn gather(&self, values: &Array, places: Buffer<u32>) -> Result<Vector> {
         let validity = match (&self.valid, self.selected) {
-            (Some(valid), Some(rows)) => {
-                let valid = Validity(Some(valid.words()));
-                Bitmap::from_fn(self.pool, rows.len(), |index| valid.get(rows[index] as usize))?
-            }
+            (Some(valid), Some(rows)) => Validity(Some(valid.words())).take(self.pool, rows)?,
             (valid, _) => valid.clone(),
         };
         Ok(values.take(self.pool, &self.codes(places, 0)?)?.with_validity(validity).into())

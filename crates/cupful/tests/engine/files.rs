@@ -297,3 +297,57 @@ fn a_row_group_too_wide_to_hold_is_filtered_once() {
         ["true true"]
     );
 }
+
+#[test]
+fn threads_share_a_large_row_group() {
+    let rows = "SELECT i, nullif(hash(i) % 9, 0) AS few, 'text ' || nullif(i % 50, 7) AS coded,
+                if(hash(-i) % 20 = 0, NULL, 'a longer text ' || i) AS plain, i % 3 = 0 AS flag FROM range(90000) t(i)";
+    for max_hold_bytes in [usize::MAX, 20 << 10] {
+        let folder = Folder::new(Tuning { batch_rows: 100, max_hold_bytes, ..Tuning::default() });
+        folder.run(&format!("COPY ({rows}) TO '@/t.parquet' (ROW_GROUP_SIZE 70000)")).unwrap();
+        for rest in [
+            "",
+            "WHERE few = 3 AND plain LIKE '%1' AND i > 20000",
+            "WHERE i % 7001 = 0",
+            "WHERE flag ORDER BY i DESC LIMIT 5",
+            "LIMIT 9 OFFSET 75000",
+        ] {
+            let [found, expected] =
+                [format!("FROM '@/t.parquet' {rest}"), format!("FROM ({rows}) {rest}")]
+                    .map(|sql| folder.run(&sql).unwrap());
+            assert!(found == expected, "{rest}");
+        }
+    }
+}
+
+#[test]
+fn a_condition_on_text_still_guards_those_after_it() {
+    let folder = Folder::new(Tuning::default());
+    folder.put("t.csv", "kind,n\nsmall,1\nhuge,9223372036854775807\nsmall,5\n");
+    assert_eq!(
+        folder.run("SELECT n FROM '@/t.csv' WHERE kind = 'small' AND n + 1 > 2 AND n > 0").unwrap(),
+        ["5"]
+    );
+}
+
+#[test]
+fn many_files_are_listed_in_order_by_any_pattern() {
+    let folder = Folder::new(Tuning::default());
+    for number in 0..200 {
+        std::fs::create_dir_all(folder.0.path().join(format!("t/[{number:03}]/in"))).unwrap();
+        folder.put(&format!("t/[{number:03}]/in/a.csv"), format!("n\n{number}\n"));
+    }
+    let all = folder.run("FROM range(200)").unwrap();
+    for pattern in ["t", "t/*/in/a.csv", "t/*/*/*.csv", "t/**/*.csv", "t/*/**/a.csv", "*/*/in/*"] {
+        assert_eq!(folder.run(&format!("FROM '@/{pattern}'")).unwrap(), all, "{pattern}");
+    }
+}
+
+#[test]
+fn a_query_reads_the_files_that_there_are_when_it_runs() {
+    let folder = Folder::new(Tuning::default());
+    folder.put("a.csv", "n\n1\n");
+    let query = folder.1.sql(&format!("FROM '{}/*.csv'", folder.0.path().display())).unwrap();
+    folder.put("b.csv", "n\n2\n");
+    assert_eq!(query.rows().unwrap().len(), 2);
+}

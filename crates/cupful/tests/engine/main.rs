@@ -7,6 +7,7 @@ mod formats;
 mod model;
 mod properties;
 mod reference;
+mod rewrites;
 mod scripts;
 mod shortcuts;
 mod statements;

@@ -4,7 +4,7 @@ use cupful::Tuning;
 
 use crate::lines;
 
-fn small_batches(max_hold_bytes: usize) -> cupful::Session {
+pub fn small_batches(max_hold_bytes: usize) -> cupful::Session {
     crate::session(Tuning { batch_rows: 50, max_hold_bytes, ..Tuning::default() }, 3)
 }
 
@@ -99,6 +99,8 @@ fn the_first_rows_of_each_partition_survive_an_early_cut() {
         ("row_number", "PARTITION BY many ORDER BY many, i DESC", "= 2"),
         ("rank", "PARTITION BY few, i % 2 ORDER BY t, v", "= 1"),
         ("rank", "ORDER BY v", "<= 100"),
+        ("rank", "PARTITION BY few ORDER BY v::HUGEINT - 250 DESC", "<= 2"),
+        ("rank", "PARTITION BY few ORDER BY (v::HUGEINT - 9) * 4611686018427387904", "<= 12"),
     ] {
         let [cut, whole] = ["r", "r + 0"].map(|rank| {
             format!("FROM (SELECT i, {call}() OVER ({window}) AS r FROM ({rows})) WHERE {rank} {bound} ORDER BY i")
@@ -208,11 +210,11 @@ fn a_function_of_dates_gives_the_same_from_a_dictionary_of_days() {
     }
 }
 
-fn plan_of(session: &cupful::Session, sql: &str) -> String {
+pub fn plan_of(session: &cupful::Session, sql: &str) -> String {
     lines(session, &format!("EXPLAIN {sql}")).unwrap().join("\n")
 }
 
-fn unoptimized() -> cupful::Session {
+pub fn unoptimized() -> cupful::Session {
     crate::session(Tuning { skips_optimizer: true, ..Tuning::default() }, 1)
 }
 
@@ -295,7 +297,7 @@ fn a_join_on_alternatives_has_a_key_for_each() {
 }
 
 #[test]
-fn extremes_of_parquet_columns_come_from_statistics() {
+fn counts_and_extremes_of_parquet_columns_come_from_statistics() {
     let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
     let rows = "SELECT i - 7 AS i, (hash(i) | 1)::UBIGINT AS u, if(i < 5000, NULL, DATE '2020-01-01' + (i % 9000)::INT) AS d, i > 9 AS b,
                 (i / 3 - 50)::DECIMAL(9, 2) AS n, 'é' || i AS t, repeat('x', i // 19999 * 99) || i AS long, if(i = 7, 'nan'::DOUBLE, i) AS f
@@ -307,6 +309,13 @@ fn extremes_of_parquet_columns_come_from_statistics() {
         ("max(long)", "", 5000),
         ("max(f), count(*), min(i)", "", 20000),
         ("max(i)", "WHERE u % 4 = 1", 20000),
+        ("count(d), count(t), max(n)", "", 0),
+        (
+            "count(d), count(t), count(*) FILTER (t IS NULL)",
+            "WHERE u % 4 = 1 AND b IS NOT NULL",
+            20000,
+        ),
+        ("count(DISTINCT t), count(d), sum((d IS NULL)::INT)", "", 20000),
     ] {
         let query = session.sql(&format!("SELECT {calls} FROM {file} {rest}")).unwrap();
         let expected = session.sql(&format!("SELECT {calls} FROM ({rows}) {rest}")).unwrap();

@@ -34,11 +34,14 @@ pub fn apply(plan: &mut Plan) {
         if call.function != Function::Count || call.distinct {
             return true;
         }
+        if let [arg] = &call.args[..]
+            && let Some((values, _)) = counts(input, arg).filter(|_| has_all_rows)
+        {
+            known.push((*id, Expr::literal(values as i64)));
+            return false;
+        }
         call.args.retain(|arg| !is_full(counts(input, arg)));
-        let [arg] = &call.args[..] else { return true };
-        let count = counts(input, arg).filter(|_| has_all_rows);
-        known.extend(count.map(|(values, _)| (*id, Expr::literal(values as i64))));
-        count.is_none()
+        true
     });
     *plan = plan.take().with_columns(known);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use cupful_column::Result;
+use cupful_column::{DataType, Result};
 use cupful_expr::{ColumnId, Expr, Kind};
 use cupful_join::JoinKind;
 
@@ -19,7 +19,11 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
             return Ok(apply(plan.inputs.remove(0), own.into_iter().chain(conditions).collect())?
                 .filter(volatile));
         }
-        Node::Scan { filters, .. } => filters.append(&mut conditions),
+        Node::Scan { filters, .. } => {
+            for condition in conditions.drain(..) {
+                filters.extend((!filters.contains(&condition)).then_some(condition));
+            }
+        }
         Node::Project(exprs) => below[0] = substituted(&mut conditions, exprs),
         Node::Aggregate { keys, .. } if !keys.is_empty() => {
             below[0] = substituted(&mut conditions, keys)
@@ -61,6 +65,24 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
                 (*kind, *mark) = (if has_match { JoinKind::Semi } else { JoinKind::Anti }, None);
                 return apply(plan.with_columns(vec![(id, Expr::literal(has_match))]), conditions);
             }
+            // `LEFT JOIN ... WHERE key IS NULL` asks only which rows have no match.
+            let asks_unmatched = |condition: &Expr| match condition.as_call() {
+                Some(("is_null", [tested])) => tested.as_column().is_some_and(|id| {
+                    sides[1].contains(&id) && own.iter().any(|own| rejects_nulls(own, &[id].into()))
+                }),
+                _ => false,
+            };
+            if let Some(index) =
+                conditions.iter().position(asks_unmatched).filter(|_| *kind == JoinKind::Left)
+            {
+                conditions.remove(index);
+                *kind = JoinKind::Anti;
+                let nulls = plan.inputs[1]
+                    .columns()
+                    .into_iter()
+                    .map(|column| (column.id, Expr::null(column.data_type)));
+                return apply(plan.with_columns(nulls.collect()), conditions);
+            }
             let rejects = sides
                 .each_ref()
                 .map(|side| conditions.iter().any(|condition| rejects_nulls(condition, side)));
@@ -90,6 +112,14 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
             }
             if *kind == JoinKind::Inner {
                 own.append(&mut conditions);
+            }
+            let copies = [0, 1].map(|side| said_of_partners(&below[1 - side], own, &sides[side]));
+            for (side, copies) in
+                copies.into_iter().enumerate().filter(|(side, _)| !preserved[*side])
+            {
+                below[side].extend(copies);
+            }
+            if *kind == JoinKind::Inner {
                 for (below, side) in below.iter_mut().zip(&sides) {
                     below.extend(own.iter().filter_map(|condition| implied(condition, side)));
                 }
@@ -131,6 +161,37 @@ fn rejects_nulls(condition: &Expr, columns: &BTreeSet<ColumnId>) -> bool {
         if let Some(("is_not_null", [tested])) = condition.as_call() { tested } else { condition },
         columns,
     )
+}
+
+/// The `conditions` on one column, restated for each of `partners` that the join `matches` make equal to it.
+fn said_of_partners(
+    conditions: &[Expr],
+    matches: &[Expr],
+    partners: &BTreeSet<ColumnId>,
+) -> Vec<Expr> {
+    let mut restated = Vec::new();
+    for pair in
+        matches.iter().filter_map(|condition| condition.as_call().filter(|(name, _)| *name == "="))
+    {
+        let (_, [first, second]) = pair else { continue };
+        for (own, partner) in [(first, second), (second, first)] {
+            // Equal floats or intervals can still be told apart.
+            let is_same = own.data_type == partner.data_type
+                && !own.data_type.is_float()
+                && own.data_type != DataType::Interval;
+            let is_usable = is_same && partner.as_column().is_some_and(|id| partners.contains(&id));
+            let Some(own) = own.as_column().filter(|_| is_usable) else { continue };
+            for condition in conditions
+                .iter()
+                .filter(|condition| condition.cannot_fail() && condition.columns() == [own].into())
+            {
+                restated
+                    .push_mut(condition.clone())
+                    .replace(&mut |part| part.as_column().map(|_| partner.clone()));
+            }
+        }
+    }
+    restated
 }
 
 /// What `(a AND b) OR (c AND d)` says of these columns alone, such as `a OR c`.

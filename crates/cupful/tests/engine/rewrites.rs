@@ -1,0 +1,176 @@
+//! Rewrites of joins and aggregates: each is seen in the plan, and gives the rows of the query as it was written.
+
+use cupful::{Session, Tuning};
+
+use crate::lines;
+use crate::shortcuts::{plan_of, small_batches, unoptimized};
+
+/// Some sales have no item, several items share their names, and some have none.
+const TABLES: &str = "
+    CREATE TEMP TABLE items AS SELECT i AS item, 'a long name ' || nullif(i % 300, 0) AS name,
+        'brand ' || nullif(i % 150, 0) AS brand, i % 7 AS size FROM range(400) t(i);
+    CREATE TEMP TABLE sales AS SELECT i, nullif(hash(i) % 430, 1)::BIGINT AS item, i % 5 AS year,
+        nullif(hash(-i) % 90, 0)::INT AS amount FROM range(9000) t(i);
+    CREATE TEMP TABLE shops AS SELECT i AS shop, 'street ' || i % 220 AS street, 'town ' || i % 200 AS town FROM range(300) t(i)";
+
+struct Sessions {
+    plain: Session,
+    optimized: [Session; 2],
+}
+
+impl Sessions {
+    fn new() -> Self {
+        let (plain, optimized) = (
+            unoptimized(),
+            [
+                small_batches(usize::MAX),
+                crate::session(Tuning { batch_rows: 64, ..Tuning::tiny() }, 3),
+            ],
+        );
+        optimized.iter().chain([&plain]).for_each(|session| drop(lines(session, TABLES).unwrap()));
+        Self { plain, optimized }
+    }
+
+    /// Checks the rows against those of `reference`, and returns the plan.
+    fn check_against(&self, sql: &str, reference: &str) -> String {
+        let sorted = |session, sql| lines(session, &format!("FROM ({sql}) ORDER BY ALL")).unwrap();
+        let expected = sorted(&self.plain, reference);
+        assert!(!expected.is_empty(), "{sql}");
+        self.optimized
+            .iter()
+            .for_each(|session| assert!(sorted(session, sql) == expected, "{sql}"));
+        plan_of(&self.optimized[0], sql)
+    }
+
+    fn check(&self, sql: &str) -> String {
+        self.check_against(sql, sql)
+    }
+}
+
+#[test]
+fn text_of_a_small_joined_table_is_grouped_by_number() {
+    let sessions = Sessions::new();
+    for (sql, numbered) in [
+        (
+            "SELECT name, brand, size, year, sum(amount), count(DISTINCT amount) FROM sales JOIN items USING (item) GROUP BY ALL",
+            1,
+        ),
+        (
+            "SELECT name, brand, count(*), max(size), min(name) FROM sales LEFT JOIN items USING (item) GROUP BY name, brand",
+            1,
+        ),
+        (
+            "SELECT name, brand, count(i) FROM sales FULL JOIN items ON sales.item = items.item + 50 AND size < year GROUP BY ALL",
+            1,
+        ),
+        (
+            "SELECT DISTINCT a, b, upper(a) FROM (SELECT name AS a, brand AS b, amount FROM sales JOIN items USING (item)) WHERE amount > 3",
+            1,
+        ),
+        (
+            "SELECT name, brand, street, town, median(amount) FROM sales JOIN items USING (item) LEFT JOIN shops ON i % 333 = shop GROUP BY ALL",
+            2,
+        ),
+        (
+            "SELECT name, brand, year, avg(amount) FROM sales JOIN items USING (item) GROUP BY ROLLUP (name, brand, year)",
+            1,
+        ),
+        ("SELECT name, sum(amount) FROM sales JOIN items USING (item) GROUP BY ALL", 0),
+        ("SELECT name, brand, count(*) FROM items GROUP BY ALL", 0),
+    ] {
+        assert_eq!(sessions.check(sql).matches("DenseRank").count(), numbered, "{sql}");
+    }
+}
+
+#[test]
+fn a_shared_plan_keeps_only_rows_that_some_reading_wants() {
+    let sessions = Sessions::new();
+    for (first, second, is_filtered) in [
+        ("a.year = 1 AND a.total > 100", "b.year IN (2, 3)", true),
+        ("a.year < 3", "b.year < 3", true),
+        ("a.year = 1", "b.total > 100", false),
+        ("a.year = 1", "true", false),
+    ] {
+        let plan = sessions.check(&format!(
+            "WITH totals AS (SELECT item, year, sum(amount) AS total FROM sales GROUP BY ALL)
+             SELECT a.*, b.total FROM totals a JOIN totals b USING (item) WHERE {first} AND {second}"
+        ));
+        assert_eq!(plan.contains(" where "), is_filtered, "{plan}");
+    }
+}
+
+#[test]
+fn a_condition_on_a_key_reaches_the_other_side_unless_its_rows_are_kept() {
+    let sessions = Sessions::new();
+    for (join, filtered_scans) in [
+        ("JOIN items t ON s.item = t.item WHERE s.item < 9", 2),
+        ("LEFT JOIN items t ON s.item = t.item WHERE s.item IN (3, 420) OR s.item IS NULL", 2),
+        ("ANTI JOIN items t ON s.item = t.item WHERE s.item > 390", 2),
+        ("LEFT JOIN items t ON s.item = t.item AND t.item < 9", 1),
+        ("RIGHT JOIN items t ON s.item = t.item AND s.item < 9", 1),
+        ("FULL JOIN items t ON s.item = t.item AND s.item < 9", 0),
+    ] {
+        let plan = sessions.check(&format!("SELECT i, s.item FROM sales s {join}"));
+        assert_eq!(plan.matches(" where ").count(), filtered_scans, "{plan}");
+    }
+    sessions.check(
+        "SELECT i FROM sales WHERE item = 420 AND item NOT IN (SELECT item FROM items) OR i = 0",
+    );
+    sessions.check(
+        "SELECT count(*) FROM items WHERE item = 1 AND item NOT IN (SELECT item FROM sales)",
+    );
+}
+
+#[test]
+fn a_left_join_that_asks_for_no_match_is_an_anti_join() {
+    let sessions = Sessions::new();
+    for (on, filter, is_anti) in [
+        ("s.item = t.item", "t.item IS NULL", true),
+        (
+            "s.item = t.item AND size > year",
+            "size IS NULL AND coalesce(name, '') = '' AND year > 0",
+            true,
+        ),
+        ("s.item = t.item", "name IS NULL", false),
+        ("s.item IS NOT DISTINCT FROM nullif(t.item, 1)", "t.item IS NULL", false),
+        ("s.item = t.item", "s.item IS NULL", false),
+    ] {
+        let plan = sessions.check(&format!(
+            "SELECT i, name, size FROM sales s LEFT JOIN items t ON {on} WHERE {filter}"
+        ));
+        assert_eq!(plan.contains("Anti"), is_anti, "{plan}");
+    }
+}
+
+#[test]
+fn grouping_sets_made_from_each_other_match_separate_aggregates() {
+    let (sessions, keys) = (Sessions::new(), ["year", "item % 3", "amount // 30"]);
+    for (calls, filter) in [
+        ("count(*), count(amount), sum(amount), avg(amount), min(i), max('x' || amount)", "true"),
+        ("count(*), sum(amount), avg(amount)", "i < 0"),
+        ("count(DISTINCT amount), median(amount)", "true"),
+    ] {
+        for sets in [&[0, 1, 2, 3, 4, 5, 6, 7][..], &[0, 4, 6, 4, 3, 0]] {
+            let of_set = |set: usize| {
+                (0..3).map(move |key| if set >> (2 - key) & 1 == 1 { keys[key] } else { "NULL" })
+            };
+            let listed = |set| Vec::from_iter(of_set(set).filter(|key| *key != "NULL")).join(", ");
+            let apart = sets.iter().map(|&set| {
+                let shown = Vec::from_iter(of_set(set)).join(", ");
+                format!(
+                    "SELECT {shown}, {}, {calls} FROM sales WHERE {filter} GROUP BY ({})",
+                    7 - set,
+                    listed(set)
+                )
+            });
+            let (all, together) = (
+                keys.join(", "),
+                Vec::from_iter(sets.iter().map(|&set| format!("({})", listed(set)))).join(", "),
+            );
+            sessions.check_against(
+                &format!("SELECT {all}, grouping({all}), {calls} FROM sales WHERE {filter} GROUP BY GROUPING SETS ({together})"),
+                &Vec::from_iter(apart).join(" UNION ALL "),
+            );
+        }
+    }
+}
