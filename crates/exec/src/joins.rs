@@ -16,6 +16,17 @@ use crate::inputs::Inputs;
 use crate::interpreter::{Interpreter, columns_of, positions};
 use crate::sieves::{Target, bounds, origins};
 
+const MAX_QUICK_BYTES: f64 = 512.0 * 1024.0;
+const LEAST_WORK_RATIO: f64 = 16.0;
+
+fn scanned_rows(plan: &Plan) -> f64 {
+    match &plan.node {
+        Node::Scan { source, .. } => source.estimated_rows() as f64,
+        _ if plan.inputs.is_empty() => plan.estimated_rows(),
+        _ => plan.inputs.iter().map(scanned_rows).sum(),
+    }
+}
+
 impl Interpreter<'_> {
     /// An estimate that allows for the sieves of the joins above.
     fn sifted_rows(&self, plan: &Plan) -> f64 {
@@ -148,7 +159,16 @@ impl Interpreter<'_> {
         } else {
             4.0
         };
-        let first = if size(0) * handicap < size(1) { Side::Left } else { Side::Right };
+        // A side that is quick to make goes first even if the other should be smaller, since its keys may spare that one most of its work.
+        let is_quick = |side: usize| {
+            size(side) < MAX_QUICK_BYTES
+                && scanned_rows(&plans[side]) * LEAST_WORK_RATIO < scanned_rows(&plans[1 - side])
+        };
+        let is_left_first = match kind {
+            JoinKind::Inner | JoinKind::Semi if is_quick(0) || is_quick(1) => is_quick(0),
+            _ => size(0) * handicap < size(1),
+        };
+        let first = if is_left_first { Side::Left } else { Side::Right };
         let (context, pipeline) =
             (self.context, self.compute(first.of(plans), &first.of(&inputs).0)?);
         let (second, keys, inequalities) =

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::select::flagged;
+use cupful_column::select::{flagged, rows_where};
 use cupful_column::simd::vectorized;
 use cupful_column::{
     Allowance, Array, Batch, Bitmap, Buffer, Builder, DataType, Dictionary, Error, MIB, Pool,
@@ -293,9 +293,37 @@ impl Node {
 
     /// One byte a row: 1 where the condition is true.
     fn truth(&mut self, input: Input<'_>) -> Result<Buffer<u8>> {
+        if let Operation::And | Operation::Or = self.operation {
+            return self.connected_truth(input);
+        }
         let array = self.evaluate(input)?.flatten(&input.limits.pool)?;
         let mut flags = Buffer::copied(&input.limits.pool, array.values())?;
         array.validity().for_each_null(array.len(), |row| flags[row] = 0);
+        Ok(flags)
+    }
+
+    /// Like [`Self::connect`], where null is as good as false.
+    fn connected_truth(&mut self, input: Input<'_>) -> Result<Buffer<u8>> {
+        let is_all = matches!(self.operation, Operation::And);
+        let mut flags = self.args[0].truth(input)?;
+        for term in &mut self.args[1..] {
+            if term.is_trivial() {
+                let more = term.truth(input)?;
+                let pairs = flags.iter_mut().zip(more.iter());
+                match is_all {
+                    true => pairs.for_each(|(flag, more)| *flag &= more),
+                    false => pairs.for_each(|(flag, more)| *flag |= more),
+                }
+                continue;
+            }
+            let open = rows_where(&input.limits.pool, &flags, |flag| flag == u8::from(is_all))?;
+            if open.is_empty() {
+                break;
+            }
+            let more = term.truth(input.narrowed(&input.rows_at(&open)?))?;
+            let slots = &mut flags[..];
+            open.iter().zip(more.iter()).for_each(|(&place, &more)| slots[place as usize] = more);
+        }
         Ok(flags)
     }
 

@@ -143,6 +143,35 @@ fn a_left_join_that_asks_for_no_match_is_an_anti_join() {
 }
 
 #[test]
+fn a_join_that_only_repeats_rows_is_a_semi_join_where_repeats_do_not_matter() {
+    let sessions = Sessions::new();
+    let pairs = "FROM sales a JOIN sales b ON a.item = b.item AND a.amount + 70 < b.amount";
+    for (sql, semi_joins) in [
+        (format!("SELECT DISTINCT a.year {pairs}"), 1),
+        (format!("SELECT b.year, count(DISTINCT b.i), max(b.amount) {pairs} GROUP BY ALL"), 1),
+        (format!("FROM items WHERE item IN (SELECT a.i {pairs})"), 2),
+        (
+            format!(
+                "WITH p AS (SELECT a.i {pairs}) SELECT min(i) FROM p UNION ALL SELECT max(i) FROM p"
+            ),
+            1,
+        ),
+        (
+            format!(
+                "WITH p AS (SELECT a.i {pairs}) SELECT count(*) FROM p UNION ALL SELECT max(i) FROM p"
+            ),
+            0,
+        ),
+        (format!("SELECT DISTINCT a.year, b.year {pairs}"), 0),
+        (format!("SELECT count(DISTINCT a.i), sum(a.amount) {pairs}"), 0),
+        (format!("SELECT max(n) FROM (SELECT row_number() OVER () AS n {pairs})"), 0),
+        (format!("SELECT DISTINCT i FROM (SELECT a.i {pairs} ORDER BY 1 LIMIT 40)"), 0),
+    ] {
+        assert_eq!(sessions.check(&sql).matches("Semi").count(), semi_joins, "{sql}");
+    }
+}
+
+#[test]
 fn grouping_sets_made_from_each_other_match_separate_aggregates() {
     let (sessions, keys) = (Sessions::new(), ["year", "item % 3", "amount // 30"]);
     for (calls, filter) in [

@@ -3,6 +3,7 @@
 mod compare_extremes;
 mod count_nulls;
 mod fold_constants;
+mod ignore_repeats;
 mod inline_shared;
 mod join_totals;
 mod number_keys;
@@ -32,6 +33,7 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     count_nulls::apply(&mut plan);
     push_semi_joins::apply(&mut plan);
     order_joins::apply(&mut plan)?;
+    ignore_repeats::apply(&mut plan, wanted);
     push_limits::apply(&mut plan);
     compare_extremes::apply(&ids, &mut plan);
     // These read an input twice, with the same column ids, which the rules above could not tell apart.

@@ -37,7 +37,14 @@ fn replace_keys(ids: &Ids, plan: &mut Plan) -> Result<()> {
     let (Node::Aggregate { keys, .. }, [input]) = (&mut plan.node, &mut plan.inputs[..]) else {
         return Ok(());
     };
-    if !keys.iter().any(|(_, key)| key.data_type.is_view()) {
+    // A subquery may let very few rows through, whatever the estimate.
+    let is_doubtful = |node: &Node| {
+        matches!(
+            node,
+            Node::Aggregate { .. } | Node::Join { kind: JoinKind::Semi | JoinKind::Anti, .. }
+        )
+    };
+    if !keys.iter().any(|(_, key)| key.data_type.is_view()) || input.any(&is_doubtful) {
         return Ok(());
     }
     let most_rows = input.estimated_rows() / LEAST_USES_PER_ROW;

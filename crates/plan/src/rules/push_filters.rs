@@ -21,7 +21,10 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
         }
         Node::Scan { filters, .. } => {
             for condition in conditions.drain(..) {
-                filters.extend((!filters.contains(&condition)).then_some(condition));
+                let condition =
+                    if condition.is_constant() { condition.folded() } else { condition };
+                let is_needed = !filters.contains(&condition) && condition != Expr::literal(true);
+                filters.extend(is_needed.then_some(condition));
             }
         }
         Node::Project(exprs) => below[0] = substituted(&mut conditions, exprs),
