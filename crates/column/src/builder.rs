@@ -194,7 +194,11 @@ impl Builder {
 
     pub fn append_range(&mut self, from: Cells<'_>, rows: Range<usize>) -> Result<()> {
         with_width!(self.data_type, T => self.extend::<T>(rows.len())?.copy_from_slice(&from.typed()[rows.clone()]));
-        self.adopt(from, rows.len(), |index| rows.start + index)
+        self.adopt_nulls(
+            from.validity.slice(self.values.pool(), rows.start, rows.len())?,
+            rows.len(),
+        )?;
+        self.adopt_text(from, rows.len())
     }
 
     pub fn append_rows(&mut self, from: Cells<'_>, rows: &[u32]) -> Result<()> {
@@ -204,26 +208,30 @@ impl Builder {
                 *slot = values[row as usize];
             }
         });
-        self.adopt(from, rows.len(), |index| rows[index] as usize)
+        self.adopt_nulls(from.validity.take(self.values.pool(), rows)?, rows.len())?;
+        self.adopt_text(from, rows.len())
     }
 
-    /// Brings over the nulls and the long text of the last `rows` rows, which came from `from`.
-    fn adopt(
-        &mut self,
-        from: Cells<'_>,
-        rows: usize,
-        source_row: impl Fn(usize) -> usize,
-    ) -> Result<()> {
+    /// Gives the last `rows` rows this validity.
+    fn adopt_nulls(&mut self, valid: Option<Bitmap>, rows: usize) -> Result<()> {
+        let has_nulls = |valid: &Bitmap| Validity(Some(valid.words())).count_valid(rows) < rows;
+        let Some(valid) = valid.filter(has_nulls) else { return Ok(()) };
         let start = self.len - rows;
-        if !from.validity.all_valid()
-            && (0..rows).any(|index| !from.validity.get(source_row(index)))
-        {
-            let words = self.validity_mut()?;
-            for (index, row) in (start..start + rows).enumerate() {
-                words[row / 64] &=
-                    !(u64::from(!from.validity.get(source_row(index))) << (row % 64));
+        let words = &mut self.validity_mut()?[start / 64..];
+        for (index, word) in valid.words().iter().enumerate() {
+            let nulls = !word & u64::MAX >> 64usize.saturating_sub(rows - index * 64);
+            let placed = u128::from(nulls) << (start % 64);
+            words[index] &= !placed as u64;
+            if let Some(next) = words.get_mut(index + 1) {
+                *next &= !(placed >> 64) as u64;
             }
         }
+        Ok(())
+    }
+
+    /// Brings over the long text of the last `rows` rows, which came from `from`.
+    fn adopt_text(&mut self, from: Cells<'_>, rows: usize) -> Result<()> {
+        let start = self.len - rows;
         if from.longest <= View::MAX_INLINE {
             self.longest = self.longest.max(from.longest);
             return Ok(());

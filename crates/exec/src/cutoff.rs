@@ -20,6 +20,9 @@ const MAX_BOUND_BYTES: usize = 1024;
 const LEAST_WIDTH_RATIO: usize = 6;
 /// and if the table has so many rows for each of the result, since a page holds about as many.
 const LEAST_ROWS_PER_RESULT: u64 = 10_000;
+/// With this ratio it costs so little that it is enough if most rows need not be gathered or stored.
+const CHEAP_WIDTH_RATIO: usize = 24;
+const LEAST_ROWS_PER_CHEAP_RESULT: u64 = 100;
 
 impl Interpreter<'_> {
     /// A condition on a scanned column, which the first `limit` rows of `input` all meet.
@@ -38,11 +41,16 @@ impl Interpreter<'_> {
         }
         let width = |column: &Column| column.data_type.width();
         let tested = columns_of(filters.iter().chain([&key.expr()]));
-        let is_wide = columns.iter().map(|(column, _)| width(column)).sum::<usize>()
-            >= LEAST_WIDTH_RATIO * tested.iter().map(width).sum::<usize>();
-        if is_wide
+        let ratio = columns.iter().map(|(column, _)| width(column)).sum::<usize>()
+            / tested.iter().map(width).sum::<usize>();
+        let least_rows = if ratio >= CHEAP_WIDTH_RATIO {
+            LEAST_ROWS_PER_CHEAP_RESULT
+        } else {
+            LEAST_ROWS_PER_RESULT
+        };
+        if ratio >= LEAST_WIDTH_RATIO
             && matches!(source, Source::Parquet(_) | Source::Stored(_))
-            && source.estimated_rows() / limit >= LEAST_ROWS_PER_RESULT
+            && source.estimated_rows() / limit >= least_rows
         {
             let filters = Vec::from_iter(cutoff.iter().chain(filters).cloned());
             let keys = self.scan(source, columns, &filters, &[key], false)?;

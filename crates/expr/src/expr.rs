@@ -231,9 +231,12 @@ impl Expr {
         if !self.columns().is_empty() {
             return Err(Error::query("a constant is needed here, not a column"));
         }
-        Ok(Evaluator::for_constant(&Pool::heap(), self)?
-            .evaluate(&Batch::new(Vec::new(), 1))?
-            .value(0))
+        Ok(self.values_of(&Batch::new(Vec::new(), 1))?.value(0))
+    }
+
+    /// Its values for a few rows that planning has at hand. Columns are positions in the batch.
+    pub fn values_of(&self, rows: &Batch) -> Result<cupful_column::Vector> {
+        Evaluator::for_constant(&Pool::heap(), self)?.evaluate(rows)
     }
 
     /// A literal if the expression is constant. One that fails is left, since it may never be reached.

@@ -9,6 +9,7 @@ mod definitions;
 mod dialect;
 mod exprs;
 mod grouping;
+mod items;
 mod literals;
 mod options;
 mod pivot;

@@ -3,12 +3,11 @@
 use cupful_column::{Error, Result, Value};
 use cupful_expr::Expr;
 use cupful_plan::{Named, Node, Order, Relation, WindowKey};
-use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, SelectItem};
+use sqlparser::ast::{self, SelectItem};
 
 use crate::binder::Binder;
 use crate::exprs::Scope;
 use crate::pivot::arguments_of;
-use crate::statement::simple_name;
 use crate::{refuse, rewrite};
 
 impl Binder<'_> {
@@ -192,173 +191,6 @@ fn depends_only_on(expr: &Expr, is_known: &dyn Fn(&Expr) -> bool) -> bool {
 }
 
 impl Scope<'_> {
-    fn condition(&mut self, condition: &Option<ast::Expr>) -> Result<Option<Expr>> {
-        condition.as_ref().map(|condition| self.bind(condition)?.condition()).transpose()
-    }
-
-    fn item(&mut self, item: &SelectItem) -> Result<()> {
-        let (expr, name) = match item {
-            SelectItem::UnnamedExpr(expr) if self.expand_columns(expr)? => return Ok(()),
-            SelectItem::UnnamedExpr(expr) => (expr, None),
-            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
-            SelectItem::Wildcard(options) => return self.expand(None, options),
-            SelectItem::QualifiedWildcard(
-                ast::SelectItemQualifiedWildcardKind::ObjectName(table),
-                options,
-            ) => {
-                return self.expand(Some(&simple_name(table)?.value), options);
-            }
-            SelectItem::QualifiedWildcard(..) | SelectItem::ExprWithAliases { .. } => {
-                return Err(Error::unsupported(format_args!("the item {item}")));
-            }
-        };
-        self.each = Some((0, Vec::new()));
-        let bound = self.bind(expr)?;
-        if let Some((_, names)) = self.each.take().filter(|(_, names)| !names.is_empty()) {
-            let mut items = Vec::new();
-            for (index, own) in names.into_iter().enumerate() {
-                self.each = Some((index, Vec::new()));
-                items.push((
-                    name.clone().unwrap_or(own),
-                    if index == 0 { bound.clone() } else { self.bind(expr)? },
-                ));
-            }
-            self.each = None;
-            self.items.extend(items);
-            return Ok(());
-        }
-        let name = name.unwrap_or_else(|| {
-            match (expr, self.names.iter().find(|named| Some(named.column.id) == bound.as_column()))
-            {
-                (
-                    ast::Expr::Identifier(_)
-                    | ast::Expr::CompoundIdentifier(_)
-                    | ast::Expr::Nested(_),
-                    Some(named),
-                ) => named.name.clone(),
-                (ast::Expr::BinaryOp { .. }, _) => format!("({expr})"),
-                _ => Some(expr.to_string())
-                    .filter(|text| !text.eq_ignore_ascii_case("count(*)"))
-                    .unwrap_or("count_star()".into()),
-            }
-        });
-        self.items.push((name, bound));
-        Ok(())
-    }
-
-    /// An item with `COLUMNS(...)` inside it is bound once for each of those columns.
-    pub fn one_of_columns(&mut self, expr: &ast::Expr) -> Result<Option<Expr>> {
-        let before = self.items.len();
-        if self.each.is_none() || !self.expand_columns(expr)? {
-            return Ok(None);
-        }
-        let (names, mut columns): (Vec<_>, Vec<_>) = self.items.drain(before..).unzip();
-        let Some((index, known)) =
-            self.each.as_mut().filter(|(_, known)| known.is_empty() || *known == names)
-        else {
-            return Err(Error::query(
-                "all COLUMNS(...) in one expression must select the same columns",
-            ));
-        };
-        *known = names;
-        Ok(Some(columns.swap_remove(*index)))
-    }
-
-    /// Selects what `COLUMNS(*)` or `COLUMNS('pattern')` stands for. False if the expression is neither.
-    pub fn expand_columns(&mut self, expr: &ast::Expr) -> Result<bool> {
-        let Some([FunctionArg::Unnamed(arg)]) = arguments_of(expr, "columns") else {
-            return Ok(false);
-        };
-        let before = self.items.len();
-        let all = ast::WildcardAdditionalOptions::default();
-        self.expand(
-            None,
-            if let FunctionArgExpr::WildcardWithOptions(options) = arg { options } else { &all },
-        )?;
-        if let FunctionArgExpr::Expr(pattern) = arg {
-            let (candidates, pattern) = (self.items.split_off(before), self.bind(pattern)?);
-            for item in candidates {
-                let matches =
-                    Expr::call("regexp_matches", [Expr::literal(&item.0[..]), pattern.clone()])?
-                        .constant_value()?;
-                self.items.extend((matches == Value::Boolean(true)).then_some(item));
-            }
-        }
-        if self.items.len() == before {
-            Err(Error::query(format!("{expr} selects no columns")))
-        } else {
-            Ok(true)
-        }
-    }
-
-    fn expand(
-        &mut self,
-        table: Option<&str>,
-        options: &ast::WildcardAdditionalOptions,
-    ) -> Result<()> {
-        let ast::WildcardAdditionalOptions {
-            wildcard_token: _,
-            opt_ilike,
-            opt_exclude,
-            opt_except,
-            opt_replace,
-            opt_rename,
-            opt_alias,
-        } = options;
-        refuse([(opt_ilike.is_some() || opt_alias.is_some(), "ILIKE or an alias after *")])?;
-        let renamed = match opt_rename {
-            Some(ast::RenameSelectItem::Single(one)) => std::slice::from_ref(one),
-            Some(ast::RenameSelectItem::Multiple(several)) => several,
-            None => &[],
-        };
-        let mut excluded: Vec<_> = opt_except
-            .iter()
-            .flat_map(|except| {
-                [&except.first_element].into_iter().chain(&except.additional_elements)
-            })
-            .collect();
-        match opt_exclude {
-            Some(ast::ExcludeSelectItem::Single(name)) => excluded.push(simple_name(name)?),
-            Some(ast::ExcludeSelectItem::Multiple(names)) => {
-                excluded.extend(names.iter().map(simple_name).collect::<Result<Vec<_>>>()?)
-            }
-            None => {}
-        }
-        let replaced: Vec<_> = opt_replace.iter().flat_map(|replace| &replace.items).collect();
-        let names: Vec<_> = self.names.iter().filter(|named| named.is_in(table)).collect();
-        for ident in excluded
-            .iter()
-            .copied()
-            .chain(replaced.iter().map(|item| &item.column_name))
-            .chain(renamed.iter().map(|item| &item.ident))
-        {
-            if !names.iter().any(|named| named.is_called(&ident.value)) {
-                Named::resolve(self.names, table, &ident.value)?;
-            }
-        }
-        let before = self.items.len();
-        for named in names
-            .into_iter()
-            .filter(|named| !excluded.iter().any(|ident| named.is_called(&ident.value)))
-        {
-            let replacement = replaced.iter().find(|item| named.is_called(&item.column_name.value));
-            let expr = replacement.map_or(Ok(named.column.expr()), |item| self.bind(&item.expr))?;
-            let name = renamed
-                .iter()
-                .find(|item| named.is_called(&item.ident.value))
-                .map_or(&named.name, |item| &item.alias.value);
-            self.items.push((name.clone(), expr));
-        }
-        if self.items.len() == before {
-            Err(Error::query(format!(
-                "{}* selects no columns",
-                table.map_or(String::new(), |table| format!("{table}."))
-            )))
-        } else {
-            Ok(())
-        }
-    }
-
     /// The selected item that a bare number counts to, if `expr` is one.
     pub fn ordinal(&self, expr: &ast::Expr) -> Result<Option<Expr>> {
         let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }) = expr

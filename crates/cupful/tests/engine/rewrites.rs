@@ -5,13 +5,11 @@ use cupful::{Session, Tuning};
 use crate::lines;
 use crate::shortcuts::{plan_of, small_batches, unoptimized};
 
-/// Some sales have no item, several items share their names, and some have none.
+/// Some sales have no item.
 const TABLES: &str = "
-    CREATE TEMP TABLE items AS SELECT i AS item, 'a long name ' || nullif(i % 300, 0) AS name,
-        'brand ' || nullif(i % 150, 0) AS brand, i % 7 AS size FROM range(400) t(i);
+    CREATE TEMP TABLE items AS SELECT i AS item, 'a long name ' || nullif(i % 300, 0) AS name, i % 7 AS size FROM range(400) t(i);
     CREATE TEMP TABLE sales AS SELECT i, nullif(hash(i) % 430, 1)::BIGINT AS item, i % 5 AS year,
-        nullif(hash(-i) % 90, 0)::INT AS amount FROM range(9000) t(i);
-    CREATE TEMP TABLE shops AS SELECT i AS shop, 'street ' || i % 220 AS street, 'town ' || i % 200 AS town FROM range(300) t(i)";
+        nullif(hash(-i) % 90, 0)::INT AS amount FROM range(9000) t(i)";
 
 struct Sessions {
     plain: Session,
@@ -19,7 +17,7 @@ struct Sessions {
 }
 
 impl Sessions {
-    fn new() -> Self {
+    fn new(tables: &str) -> Self {
         let (plain, optimized) = (
             unoptimized(),
             [
@@ -27,7 +25,7 @@ impl Sessions {
                 crate::session(Tuning { batch_rows: 64, ..Tuning::tiny() }, 3),
             ],
         );
-        optimized.iter().chain([&plain]).for_each(|session| drop(lines(session, TABLES).unwrap()));
+        optimized.iter().chain([&plain]).for_each(|session| drop(lines(session, tables).unwrap()));
         Self { plain, optimized }
     }
 
@@ -49,7 +47,14 @@ impl Sessions {
 
 #[test]
 fn text_of_a_small_joined_table_is_grouped_by_number() {
-    let sessions = Sessions::new();
+    // Several items share their names, and some have none.
+    let sessions = Sessions::new(
+        "CREATE TEMP TABLE items AS SELECT i AS item, 'a long name ' || nullif(i % 1050, 0) AS name,
+            'brand ' || nullif(i % 150, 0) AS brand, i % 2 AS size FROM range(1100) t(i);
+        CREATE TEMP TABLE sales AS SELECT i, nullif(hash(i) % 1150, 1)::BIGINT AS item, i % 2 AS year,
+            nullif(hash(-i) % 90, 0)::INT AS amount FROM range(42000) t(i);
+        CREATE TEMP TABLE shops AS SELECT i AS shop, 'street ' || i % 1020 AS street, 'town ' || i % 3 AS town FROM range(1100) t(i)",
+    );
     for (sql, numbered) in [
         (
             "SELECT name, brand, size, year, sum(amount), count(DISTINCT amount) FROM sales JOIN items USING (item) GROUP BY ALL",
@@ -60,15 +65,15 @@ fn text_of_a_small_joined_table_is_grouped_by_number() {
             1,
         ),
         (
-            "SELECT name, brand, count(i) FROM sales FULL JOIN items ON sales.item = items.item + 50 AND size < year GROUP BY ALL",
+            "SELECT name, brand, count(i) FROM sales FULL JOIN items ON sales.item = items.item + 50 AND size <= year GROUP BY ALL",
             1,
         ),
         (
-            "SELECT DISTINCT a, b, upper(a) FROM (SELECT name AS a, brand AS b, amount FROM sales JOIN items USING (item)) WHERE amount > 3",
+            "SELECT DISTINCT a, b, upper(a), amount > 9 FROM (SELECT name AS a, brand AS b, amount FROM sales JOIN items USING (item)) WHERE amount IS NOT NULL",
             1,
         ),
         (
-            "SELECT name, brand, street, town, median(amount) FROM sales JOIN items USING (item) LEFT JOIN shops ON i % 333 = shop GROUP BY ALL",
+            "SELECT name, brand, street, town, median(amount) FROM sales JOIN items USING (item) LEFT JOIN shops ON sales.item + 9 = shop GROUP BY ALL",
             2,
         ),
         (
@@ -84,7 +89,7 @@ fn text_of_a_small_joined_table_is_grouped_by_number() {
 
 #[test]
 fn a_shared_plan_keeps_only_rows_that_some_reading_wants() {
-    let sessions = Sessions::new();
+    let sessions = Sessions::new(TABLES);
     for (first, second, is_filtered) in [
         ("a.year = 1 AND a.total > 100", "b.year IN (2, 3)", true),
         ("a.year < 3", "b.year < 3", true),
@@ -101,7 +106,7 @@ fn a_shared_plan_keeps_only_rows_that_some_reading_wants() {
 
 #[test]
 fn a_condition_on_a_key_reaches_the_other_side_unless_its_rows_are_kept() {
-    let sessions = Sessions::new();
+    let sessions = Sessions::new(TABLES);
     for (join, filtered_scans) in [
         ("JOIN items t ON s.item = t.item WHERE s.item < 9", 2),
         ("LEFT JOIN items t ON s.item = t.item WHERE s.item IN (3, 420) OR s.item IS NULL", 2),
@@ -123,7 +128,7 @@ fn a_condition_on_a_key_reaches_the_other_side_unless_its_rows_are_kept() {
 
 #[test]
 fn a_left_join_that_asks_for_no_match_is_an_anti_join() {
-    let sessions = Sessions::new();
+    let sessions = Sessions::new(TABLES);
     for (on, filter, is_anti) in [
         ("s.item = t.item", "t.item IS NULL", true),
         (
@@ -144,7 +149,7 @@ fn a_left_join_that_asks_for_no_match_is_an_anti_join() {
 
 #[test]
 fn a_join_that_only_repeats_rows_is_a_semi_join_where_repeats_do_not_matter() {
-    let sessions = Sessions::new();
+    let sessions = Sessions::new(TABLES);
     let pairs = "FROM sales a JOIN sales b ON a.item = b.item AND a.amount + 70 < b.amount";
     for (sql, semi_joins) in [
         (format!("SELECT DISTINCT a.year {pairs}"), 1),
@@ -173,7 +178,7 @@ fn a_join_that_only_repeats_rows_is_a_semi_join_where_repeats_do_not_matter() {
 
 #[test]
 fn grouping_sets_made_from_each_other_match_separate_aggregates() {
-    let (sessions, keys) = (Sessions::new(), ["year", "item % 3", "amount // 30"]);
+    let (sessions, keys) = (Sessions::new(TABLES), ["year", "item % 3", "amount // 30"]);
     for (calls, filter) in [
         ("count(*), count(amount), sum(amount), avg(amount), min(i), max('x' || amount)", "true"),
         ("count(*), sum(amount), avg(amount)", "i < 0"),

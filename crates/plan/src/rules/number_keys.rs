@@ -10,10 +10,12 @@ use cupful_window::{Frame, Ranking, WindowFunction};
 
 use crate::{Column, Ids, Node, Order, Plan, WindowCall, WindowKey};
 
-/// Numbering a row costs about as much as this many joined rows save.
-const LEAST_USES_PER_ROW: f64 = 8.0;
-/// Keys with fewer values than this are packed as dictionary codes anyway.
-const LEAST_VALUES: f64 = 30_000.0;
+/// Numbering a row, and looking it up, costs about as much as grouping by so many texts.
+const LEAST_USES_PER_ROW: f64 = 64.0;
+/// Text with fewer values than this is packed as dictionary codes anyway,
+const LEAST_VALUES: f64 = 1000.0;
+/// and so is this much if it is the only text.
+const LEAST_LONE_VALUES: f64 = 30_000.0;
 
 /// A key of the aggregate, and the column that it is a copy of further down.
 type Traced = (ColumnId, Expr);
@@ -99,10 +101,11 @@ fn number(ids: &Ids, scan: &mut Plan, keys: &[Traced], most_rows: f64) -> Result
         keys.iter().filter(|(_, key)| key.as_column().is_some_and(|id| own.contains(&id))).cloned(),
     );
     let texts = || keys.iter().map(|(_, key)| key).filter(|key| key.data_type.is_view());
-    // Several columns may each have few values, and still too many bits or bytes together.
-    let values =
-        estimate.combinations(texts()).unwrap_or(estimate.rows.powi(texts().count() as i32));
-    if values < LEAST_VALUES || estimate.rows > most_rows {
+    let values = texts()
+        .map(|key| estimate.combinations([key]).unwrap_or(estimate.rows))
+        .fold(0.0, f64::max);
+    let least_values = if texts().count() > 1 { LEAST_VALUES } else { LEAST_LONE_VALUES };
+    if values < least_values || estimate.rows > most_rows * texts().count() as f64 {
         return Ok(None);
     }
     let rankings = [Ranking::DenseRank, Ranking::Rank, Ranking::RowNumber];
