@@ -3,7 +3,7 @@
 use cupful::{Session, Tuning};
 
 use crate::lines;
-use crate::shortcuts::{plan_of, small_batches, unoptimized};
+use crate::shortcuts::{parquet_of, plan_of, small_batches, unoptimized};
 
 /// Some sales have no item.
 const TABLES: &str = "
@@ -124,6 +124,24 @@ fn a_condition_on_a_key_reaches_the_other_side_unless_its_rows_are_kept() {
     sessions.check(
         "SELECT count(*) FROM items WHERE item = 1 AND item NOT IN (SELECT item FROM sales)",
     );
+}
+
+#[test]
+fn common_nulls_that_cannot_match_are_dropped_in_the_scan() {
+    let (sessions, folder) = (Sessions::new(TABLES), tempfile::tempdir().unwrap());
+    let file =
+        parquet_of(&folder, "SELECT i, if(i % 2 = 0, i % 9, NULL) AS rare FROM range(60) t(i)");
+    for (join, is_dropped) in [
+        ("JOIN items ON rare = item", true),
+        ("JOIN items ON i = item WHERE rare > size", true),
+        ("RIGHT JOIN items ON rare = item WHERE coalesce(rare, 0) < size", true),
+        ("LEFT JOIN items ON rare = item", false),
+        ("ANTI JOIN items ON rare = item", false),
+        ("JOIN items ON rare IS NOT DISTINCT FROM nullif(item, 1)", false),
+    ] {
+        let plan = sessions.check(&format!("SELECT i, rare FROM {file} {join}"));
+        assert_eq!(plan.contains("where is_not_null"), is_dropped, "{plan}");
+    }
 }
 
 #[test]

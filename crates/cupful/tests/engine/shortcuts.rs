@@ -219,7 +219,7 @@ pub fn unoptimized() -> cupful::Session {
 }
 
 /// Writes the rows as Parquet in small row groups, and returns the quoted path.
-fn parquet_of(folder: &tempfile::TempDir, rows: &str) -> String {
+pub fn parquet_of(folder: &tempfile::TempDir, rows: &str) -> String {
     let file = format!("'{}/t.parquet'", folder.path().display());
     lines(&unoptimized(), &format!("COPY ({rows}) TO {file} (ROW_GROUP_SIZE 5000)")).unwrap();
     file

@@ -51,7 +51,7 @@ fn field_of(columns: &[(Column, usize)], expr: &Expr) -> Option<usize> {
 }
 
 /// [`crate::Source::counts`], if `expr` is a copy of a scanned column.
-fn counts(input: &Plan, expr: &Expr) -> Option<(u64, u64)> {
+pub(super) fn counts(input: &Plan, expr: &Expr) -> Option<(u64, u64)> {
     let (Node::Scan { source, columns, .. }, column) = input.scanned_column(expr)? else {
         return None;
     };

@@ -6,7 +6,7 @@ use cupful_column::{DataType, Result};
 use cupful_expr::{ColumnId, Expr, Kind};
 use cupful_join::JoinKind;
 
-use crate::{Node, Plan};
+use crate::{Column, Node, Plan};
 
 /// `plan`, filtered by `conditions`.
 pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
@@ -108,6 +108,10 @@ pub fn apply(mut plan: Plan, mut conditions: Vec<Expr>) -> Result<Plan> {
             for side in 0..2 {
                 if !preserved[side] {
                     below[side].extend(take_within(own, &sides[side]));
+                    below[side].extend(without_common_nulls(
+                        &plan.inputs[side],
+                        own.iter().chain(conditions.iter().filter(|_| !padded[side])),
+                    )?);
                 }
                 if !padded[side] {
                     below[side].extend(take_within(&mut conditions, &sides[side]));
@@ -164,6 +168,20 @@ fn rejects_nulls(condition: &Expr, columns: &BTreeSet<ColumnId>) -> bool {
         if let Some(("is_not_null", [tested])) = condition.as_call() { tested } else { condition },
         columns,
     )
+}
+
+/// Tests of the columns of `input` that are often null, where a null would fail one of `conditions`.
+fn without_common_nulls<'a>(
+    input: &Plan,
+    conditions: impl Iterator<Item = &'a Expr> + Clone,
+) -> Result<Vec<Expr>> {
+    let is_worth_it = |column: &Expr| {
+        super::count_nulls::counts(input, column)
+            .is_some_and(|(values, rows)| values < rows / 4 * 3)
+            && conditions.clone().any(|condition| rejects_nulls(condition, &column.columns()))
+    };
+    let columns = input.columns().into_iter().map(Column::expr);
+    columns.filter(is_worth_it).map(|column| Expr::call("is_not_null", [column])).collect()
 }
 
 /// The `conditions` on one column, restated for each of `partners` that the join `matches` make equal to it.
