@@ -14,9 +14,11 @@ use cupful_spill::Partition;
 
 use crate::inputs::Inputs;
 use crate::interpreter::{Interpreter, columns_of, positions};
-use crate::sieves::{Target, bounds, origins};
+use crate::sieves::{bounds, origins};
 
+/// A side is quick to make if it is this small,
 const MAX_QUICK_BYTES: f64 = 512.0 * 1024.0;
+/// and the other side scans so many times as many rows.
 const LEAST_WORK_RATIO: f64 = 16.0;
 
 fn scanned_rows(plan: &Plan) -> f64 {
@@ -28,28 +30,6 @@ fn scanned_rows(plan: &Plan) -> f64 {
 }
 
 impl Interpreter<'_> {
-    /// An estimate that allows for the sieves of the joins above.
-    fn sifted_rows(&self, plan: &Plan) -> f64 {
-        let is_within = |target: &&Target| {
-            plan.any(&|node| matches!(node, Node::Scan { columns, .. } if columns.iter().any(|(own, _)| own.id == target.column)))
-        };
-        // The sieves of one join drop much the same rows.
-        let least = |targets: &[Target]| {
-            targets.iter().filter(is_within).map(|target| target.share).fold(1.0, f64::min)
-        };
-        plan.estimated_rows()
-            * self
-                .sieves
-                .chunk_by(|left, right| left.join == right.join)
-                .map(least)
-                .product::<f64>()
-    }
-
-    fn sieve_bytes(&self) -> usize {
-        let alike = self.sieves.chunk_by(|left, right| Arc::ptr_eq(&left.sieve, &right.sieve));
-        alike.map(|targets| targets[0].sieve.bytes()).sum()
-    }
-
     pub fn asof(
         &mut self,
         plans: &[Plan],
@@ -159,7 +139,7 @@ impl Interpreter<'_> {
         } else {
             4.0
         };
-        // A side that is quick to make goes first even if the other should be smaller, since its keys may spare that one most of its work.
+        // A quick side goes first even if the other should be smaller, since its keys may spare that one most of its work.
         let is_quick = |side: usize| {
             size(side) < MAX_QUICK_BYTES
                 && scanned_rows(&plans[side]) * LEAST_WORK_RATIO < scanned_rows(&plans[1 - side])

@@ -10,6 +10,8 @@ use cupful_pipeline::{Context, Pipeline, Spool};
 use cupful_plan::{Node, Plan, Source};
 use cupful_spill::Partition;
 
+use crate::interpreter::Interpreter;
+
 /// A sieve that lets through more than this share of a batch is rested.
 const MAX_PASSING_PERCENT: usize = 70;
 const RESTED_BATCHES: u32 = 31;
@@ -53,6 +55,30 @@ impl Origin {
 
     pub fn share_kept_by(&self, rows: f64) -> f64 {
         (rows / self.table_rows.max(1) as f64).min(1.0)
+    }
+}
+
+impl Interpreter<'_> {
+    /// An estimate that allows for the sieves of the joins above.
+    pub fn sifted_rows(&self, plan: &Plan) -> f64 {
+        let is_within = |target: &&Target| {
+            plan.any(&|node| matches!(node, Node::Scan { columns, .. } if columns.iter().any(|(own, _)| own.id == target.column)))
+        };
+        // The sieves of one join drop much the same rows.
+        let least = |targets: &[Target]| {
+            targets.iter().filter(is_within).map(|target| target.share).fold(1.0, f64::min)
+        };
+        plan.estimated_rows()
+            * self
+                .sieves
+                .chunk_by(|left, right| left.join == right.join)
+                .map(least)
+                .product::<f64>()
+    }
+
+    pub fn sieve_bytes(&self) -> usize {
+        let alike = self.sieves.chunk_by(|left, right| Arc::ptr_eq(&left.sieve, &right.sieve));
+        alike.map(|targets| targets[0].sieve.bytes()).sum()
     }
 }
 

@@ -309,7 +309,7 @@ fn counts_and_extremes_of_parquet_columns_come_from_statistics() {
         ("max(long)", "", 5000),
         ("max(f), count(*), min(i)", "", 20000),
         ("max(i)", "WHERE u % 4 = 1", 20000),
-        ("count(d), count(t), max(n)", "", 0),
+        ("count(d) * 1000000, count(t), max(n)", "", 0),
         (
             "count(d), count(t), count(*) FILTER (t IS NULL)",
             "WHERE u % 4 = 1 AND b IS NOT NULL",

@@ -1,6 +1,7 @@
 //! Answers `count` and `IS NULL` from a table's statistics, so that the column need not be read.
 
 use cupful_aggregate::Function;
+use cupful_column::Value;
 use cupful_expr::Expr;
 
 use crate::{Column, Node, Plan};
@@ -37,7 +38,7 @@ pub fn apply(plan: &mut Plan) {
         if let [arg] = &call.args[..]
             && let Some((values, _)) = counts(input, arg).filter(|_| has_all_rows)
         {
-            known.push((*id, Expr::literal(values as i64)));
+            known.push((*id, Expr::typed_literal(call.data_type(), Value::Integer(values.into()))));
             return false;
         }
         call.args.retain(|arg| !is_full(counts(input, arg)));

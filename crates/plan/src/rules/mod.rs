@@ -4,6 +4,7 @@ mod compare_extremes;
 mod count_nulls;
 mod fold_constants;
 mod ignore_repeats;
+mod implications;
 mod inline_shared;
 mod join_totals;
 mod number_keys;
