@@ -128,11 +128,11 @@ impl Interpreter<'_> {
             output,
         };
 
-        let size = |side: usize| {
+        let sizes = [0, 1].map(|side| {
             self.sifted_rows(&plans[side])
                 * (32 + spec.types[side].iter().map(|data_type| data_type.width()).sum::<usize>())
                     as f64
-        };
+        });
         // Building on a side whose unmatched rows come out costs an extra pass, so it must be clearly smaller.
         let handicap = if matches!(kind, JoinKind::Inner | JoinKind::Right | JoinKind::Full) {
             1.0
@@ -140,13 +140,13 @@ impl Interpreter<'_> {
             4.0
         };
         // A quick side goes first even if the other should be smaller, since its keys may spare that one most of its work.
-        let is_quick = |side: usize| {
-            size(side) < MAX_QUICK_BYTES
-                && scanned_rows(&plans[side]) * LEAST_WORK_RATIO < scanned_rows(&plans[1 - side])
-        };
+        let scanned = [0, 1].map(|side| scanned_rows(&plans[side]));
+        let [is_left_quick, is_right_quick] = [0, 1].map(|side| {
+            sizes[side] < MAX_QUICK_BYTES && scanned[side] * LEAST_WORK_RATIO < scanned[1 - side]
+        });
         let is_left_first = match kind {
-            JoinKind::Inner | JoinKind::Semi if is_quick(0) || is_quick(1) => is_quick(0),
-            _ => size(0) * handicap < size(1),
+            JoinKind::Inner | JoinKind::Semi if is_left_quick || is_right_quick => is_left_quick,
+            _ => sizes[0] * handicap < sizes[1],
         };
         let first = if is_left_first { Side::Left } else { Side::Right };
         let (context, pipeline) =
