@@ -129,7 +129,7 @@ fn from_array(
         |row| place(row).filter(|_| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
     if data_type.is_view() {
         let mut builder = Builder::new(pool, data_type);
-        builder.reserve(array.len(), 0)?;
+        builder.reserve(array.len())?;
         macro_rules! copy {
             ($values:expr) => {{
                 let values = $values;

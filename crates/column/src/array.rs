@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::{Bitmap, Buffer, Bytes, DataType, Pool, Result, Validity, View, with_width};
+use crate::{Bitmap, Buffer, Bytes, DataType, Pool, Result, Team, Validity, View, with_width};
 
 /// In a list of rows, stands for "no row": a null, or a key that was not found.
 pub const NO_ROW: u32 = u32::MAX;
@@ -191,6 +191,25 @@ impl Array {
         let taken = self.take(pool, &clamped)?;
         let validity = Bitmap::both(pool, taken.bitmap(), Some(&found))?;
         Ok(taken.with_validity(validity))
+    }
+
+    /// Like [`Self::take_or_null`], for rows enough to occupy a team.
+    pub fn take_with(&self, pool: &Pool, team: Team<'_>, rows: &[u32]) -> Result<Self> {
+        let (width, run) = (self.data_type.width(), team.batch_rows);
+        let mut values = Buffer::<u8>::scratch(pool, rows.len() * width)?;
+        let mut words = Buffer::<u64>::scratch(pool, rows.len().div_ceil(64))?;
+        let targets = values.chunks_mut(run * width).zip(words.chunks_mut(run / 64));
+        team.share(rows.chunks(run).zip(targets), |(rows, (values, words))| {
+            let taken = self.take_or_null(pool, rows)?;
+            values.copy_from_slice(&taken.values);
+            match taken.validity() {
+                Validity(Some(valid)) => words.copy_from_slice(valid),
+                Validity(None) => words.fill(u64::MAX),
+            }
+            Ok(())
+        })?;
+        let has_nulls = Validity(Some(&words)).count_valid(rows.len()) < rows.len();
+        Ok(self.rearranged(values.freeze(), has_nulls.then(|| Bitmap::from_words(words))))
     }
 
     /// The first row, `rows` times.

@@ -147,14 +147,6 @@ impl BatchBuilder {
         self.columns.iter().map(Builder::used_bytes).sum()
     }
 
-    /// Makes room for `rows` rows, with so many bytes of long text in each column.
-    pub fn reserve(&mut self, rows: usize, heap_bytes: &[usize]) -> Result<()> {
-        self.columns
-            .iter_mut()
-            .zip(heap_bytes)
-            .try_for_each(|(column, &bytes)| column.reserve(rows, bytes))
-    }
-
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
         self.rows += batch.rows;
         self.columns

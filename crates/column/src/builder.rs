@@ -24,8 +24,11 @@ impl Builder {
         Self { data_type, len: 0, values, validity, heap, longest: 0 }
     }
 
-    pub fn reserve(&mut self, rows: usize, heap_bytes: usize) -> Result<()> {
-        self.values.reserve(rows * self.data_type.width())?;
+    pub fn reserve(&mut self, rows: usize) -> Result<()> {
+        self.values.reserve(rows * self.data_type.width())
+    }
+
+    pub fn reserve_text(&mut self, heap_bytes: usize) -> Result<()> {
         self.heap.reserve(heap_bytes)
     }
 
@@ -217,15 +220,7 @@ impl Builder {
         let has_nulls = |valid: &Bitmap| Validity(Some(valid.words())).count_valid(rows) < rows;
         let Some(valid) = valid.filter(has_nulls) else { return Ok(()) };
         let start = self.len - rows;
-        let words = &mut self.validity_mut()?[start / 64..];
-        for (index, word) in valid.words().iter().enumerate() {
-            let nulls = !word & u64::MAX >> 64usize.saturating_sub(rows - index * 64);
-            let placed = u128::from(nulls) << (start % 64);
-            words[index] &= !placed as u64;
-            if let Some(next) = words.get_mut(index + 1) {
-                *next &= !(placed >> 64) as u64;
-            }
-        }
+        clear_nulls(self.validity_mut()?, start, valid.words(), rows);
         Ok(())
     }
 
@@ -237,29 +232,47 @@ impl Builder {
             return Ok(());
         }
         let views = &mut bytemuck::cast_slice_mut::<_, View>(&mut self.values)[start..];
-        let mut offset = self.heap.len();
+        let offset = self.heap.len();
         let end = offset + views.iter().map(View::heap_len).sum::<usize>();
         check_heap_size(end)?;
         self.heap.resize_scratch(end)?;
-        for row in 0..views.len() {
-            crate::prefetch_text(views, row, from.heap);
-            let view = &mut views[row];
-            self.longest = self.longest.max(view.len());
-            if !view.is_inline() {
-                crate::copy_text(
-                    &mut self.heap[offset..offset + view.len()],
-                    view.bytes(from.heap),
-                );
-                *view = view.moved_to(offset);
-                offset += view.len();
-            }
-        }
+        let longest = move_text(views, from.heap, &mut self.heap[offset..], offset);
+        self.longest = self.longest.max(longest);
         Ok(())
     }
 }
 
+/// Clears the bits, from `start` on, of those of `rows` rows that are not `valid`.
+pub(crate) fn clear_nulls(words: &mut [u64], start: usize, valid: &[u64], rows: usize) {
+    let words = &mut words[start / 64..];
+    for (index, word) in valid[..rows.div_ceil(64)].iter().enumerate() {
+        let nulls = !word & u64::MAX >> 64usize.saturating_sub(rows - index * 64);
+        let placed = u128::from(nulls) << (start % 64);
+        words[index] &= !placed as u64;
+        if let Some(next) = words.get_mut(index + 1) {
+            *next &= !(placed >> 64) as u64;
+        }
+    }
+}
+
+/// Copies the views' long text to `room`, which is at `offset` in their new heap. Returns the greatest length.
+pub(crate) fn move_text(views: &mut [View], from: &[u8], room: &mut [u8], offset: usize) -> usize {
+    let (mut used, mut longest) = (0, 0);
+    for row in 0..views.len() {
+        crate::prefetch_text(views, row, from);
+        let view = &mut views[row];
+        longest = longest.max(view.len());
+        if !view.is_inline() {
+            crate::copy_text(&mut room[used..used + view.len()], view.bytes(from));
+            *view = view.moved_to(offset + used);
+            used += view.len();
+        }
+    }
+    longest
+}
+
 /// Views hold 32-bit offsets, and Arrow reads them as signed.
-fn check_heap_size(bytes: usize) -> Result<()> {
+pub(crate) fn check_heap_size(bytes: usize) -> Result<()> {
     if bytes > i32::MAX as usize {
         Err(Error::data("a text value or vector is over 2 GiB"))
     } else {

@@ -1,6 +1,7 @@
 //! Typed vectors, and what every operator does with them: gather, compare, hash, pack and print.
 
 mod array;
+mod assembly;
 mod batch;
 mod bitmap;
 pub mod bits;
@@ -20,12 +21,14 @@ pub mod select;
 mod short_text;
 pub mod simd;
 mod spread;
+mod team;
 mod types;
 mod value;
 mod vector;
 mod view;
 
 pub use array::{Array, Cells, NO_ROW};
+pub use assembly::{Assembly, Span};
 pub use batch::{Batch, BatchBuilder};
 pub use bitmap::{Bitmap, Validity};
 pub use builder::Builder;
@@ -36,6 +39,7 @@ pub use native::{Interval, Native};
 pub use part_search::PartSearch;
 pub use short_text::{append_text, copy_text, has_byte};
 pub use spread::Spread;
+pub use team::{Team, Threads};
 pub use types::{DataType, Field, Namer, Physical, TimeUnit};
 pub use value::Value;
 pub use vector::{Dictionary, Vector};

@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use crate::array::gather;
 use crate::{
-    Array, Bitmap, Buffer, Builder, Bytes, DataType, Native, Physical, Pool, Result, Value, View,
+    Array, Bitmap, Buffer, Builder, Bytes, DataType, Native, Physical, Pool, Result, Team, Value,
+    View,
 };
 
 #[derive(Clone)]
@@ -96,6 +97,16 @@ impl Vector {
             Self::Flat(array) => Ok(array.clone()),
             Self::Constant(array, rows) => array.repeat_first(pool, *rows),
             Self::Dictionary(dictionary, codes) => dictionary.values.take(pool, codes.typed()),
+        }
+    }
+
+    /// Like [`Self::flatten`], for rows enough to occupy a team.
+    pub fn flatten_with(&self, pool: &Pool, team: Team<'_>) -> Result<Array> {
+        match self {
+            Self::Dictionary(dictionary, codes) => {
+                dictionary.values.take_with(pool, team, codes.typed())
+            }
+            _ => self.flatten(pool),
         }
     }
 

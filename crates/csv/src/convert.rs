@@ -307,7 +307,7 @@ impl<'a> Column<'a> {
             ));
         }
         let mut copied = Builder::new(self.pool, self.reading.data_type);
-        copied.reserve(self.len(), 0)?;
+        copied.reserve(self.len())?;
         self.block.try_for_each(self.index, self.rows, |_, range| match &bytes[range] {
             [] => copied.push_null(),
             field

@@ -53,7 +53,7 @@ impl Interpreter<'_> {
         if let Some(Advice::SomeGroups(wanted)) = advice {
             rows = first_keys(context, rows, &types, wanted);
         }
-        rows.expected_rows = input.estimated_rows() as u64;
+        rows.expected_rows = rows.expected_rows.max(input.estimated_rows() as u64);
         let groups = match phase {
             Some((phase, _)) => {
                 aggregate_phase(context, phase, rows, &types, keys.len(), &aggregates)

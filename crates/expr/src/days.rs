@@ -33,7 +33,7 @@ impl Days {
             let count = (days.end - days.start) as usize + 1;
             let Some(allotment) = caches.take(count * size_of::<i32>()) else { return Ok(dates) };
             let mut entries = Builder::new(pool, DataType::Date);
-            entries.reserve(count, 0)?;
+            entries.reserve(count)?;
             days.clone().try_for_each(|day| entries.push(day as i32))?;
             entries.push_null()?;
             self.0 = Some((days, Dictionary::new(entries.finish()), allotment));

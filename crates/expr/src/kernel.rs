@@ -204,7 +204,7 @@ impl<'a> Call<'a> {
         let bitmap = if skip_nulls { self.validity()? } else { None };
         let validity = Validity(bitmap.as_ref().map(Bitmap::words));
         let mut out = Builder::new(self.pool, self.result);
-        out.reserve(self.rows, 0)?;
+        out.reserve(self.rows)?;
         for index in 0..self.rows {
             if validity.get(index) {
                 run(&Row { call: self, columns: &columns, index }, &mut out)?

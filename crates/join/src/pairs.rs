@@ -63,7 +63,7 @@ impl Rows {
         })
     }
 
-    fn of(&self, pool: &Pool, column: &Vector) -> Result<Vector> {
+    pub fn of(&self, pool: &Pool, column: &Vector) -> Result<Vector> {
         match self {
             Self::Listed(rows) => column.take(pool, rows.typed()),
             Self::Run(rows) => column.slice(pool, rows.start as usize..rows.end as usize),
@@ -90,20 +90,12 @@ impl Pairs {
 
     pub fn gather(&self, table: &Table, columns: &[Output], probe: &Batch) -> Result<Batch> {
         let pool = &table.space.pool;
-        let column = |output: &Output| match (*output, &self.build) {
-            (Output::Mark, _) => Err(Error::internal("a pair has no mark")),
-            (Output::Column(side, column), _) if side != table.side => {
-                self.probe.of(pool, probe.column(column))
+        let column = |output: &Output| match *output {
+            Output::Mark => Err(Error::internal("a pair has no mark")),
+            Output::Column(side, column) if side == table.side => {
+                table.columns[column].gather(pool, &self.build)
             }
-            // Text keeps the table as its dictionary, so it is not gathered.
-            (Output::Column(_, column), Rows::Listed(rows))
-                if table.columns[column].values().data_type().is_view() =>
-            {
-                Ok(Vector::Dictionary(table.columns[column].clone(), rows.clone()))
-            }
-            (Output::Column(_, column), rows) => {
-                rows.of(pool, &table.columns[column].values().clone().into())
-            }
+            Output::Column(_, column) => self.probe.of(pool, probe.column(column)),
         };
         Ok(Batch::new(columns.iter().map(column).collect::<Result<_>>()?, self.build.len()))
     }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use cupful_column::select::rows_where;
-use cupful_column::{Batch, BatchBuilder, Buffer, MIB, Result};
+use cupful_column::{Batch, BatchBuilder, Buffer, MIB, Result, Team};
 use cupful_pipeline::{Morsels, Needs, Operator, Pipeline};
 use cupful_spill::{
     Cursor, Partition, PartitionReader, Piece, Scatter, Splitter, TapeWriter, Workspace,
@@ -128,7 +128,7 @@ impl PieceJoiner {
     fn start_pass(&mut self, mut blocks: Blocks) -> Result<()> {
         let (space, row_bytes) = (&self.space, self.spec.table_row_bytes(blocks.side));
         let block = if blocks.build.flat_bytes(row_bytes) <= self.max_bytes {
-            blocks.build.load(space)?
+            blocks.build.load_coded(space, Team::ALONE)?
         } else {
             let mut block = BatchBuilder::new(&space.pool, blocks.build.types());
             while block.used_bytes() * 3 / 2 + block.rows() * row_bytes < self.max_bytes as usize
@@ -139,7 +139,8 @@ impl PieceJoiner {
             block.finish()
         };
         blocks.rows_left -= block.rows() as u64;
-        let table = Arc::new(Table::new(space, &self.spec, blocks.side, self.emit, block)?);
+        let table =
+            Arc::new(Table::new(space, Team::ALONE, &self.spec, blocks.side, self.emit, block)?);
         let keeps_flags =
             blocks.rows_left > 0 && *blocks.side.other().of(&self.emit.alone) != Alone::None;
         self.pass = Some(Pass {

@@ -266,7 +266,7 @@ impl Current {
                 let column = |side: Side| *side.of(&extremes.inequality.columns);
                 Some((
                     extremes,
-                    table.columns[column(table.side)].values().cells(),
+                    table.columns[column(table.side)].values().base().cells(),
                     self.batch.column(column(table.side.other())).flatten(pool)?,
                 ))
             }

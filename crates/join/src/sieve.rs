@@ -4,14 +4,13 @@
 //! exact answer, and a scan in key order stays in cache.
 
 use std::ops::Bound;
-use std::sync::Arc;
 
 use cupful_column::hash::{hash_rows, mix};
 use cupful_column::select::flagged;
 use cupful_column::simd::writing;
-use cupful_column::{Buffer, DataType, MIB, Pool, Result, Value, Vector, with_integer};
-use cupful_pipeline::RangeHint;
-use cupful_spill::{Partition, Workspace};
+use cupful_column::{Batch, Buffer, DataType, MIB, Pool, Result, Value, Vector, with_integer};
+use cupful_pipeline::{Context, Pipeline, RangeHint};
+use cupful_spill::Partition;
 
 const LEAST_BITS: u64 = 1 << 18;
 const MOST_BITS: u64 = 8 * MIB as u64;
@@ -51,12 +50,12 @@ fn place(word: u64, bits: u32) -> (usize, u64) {
 impl Sieve {
     /// A sieve of as many of these columns as fit beside `held_bytes`, or none if there are too many rows for one to help.
     pub fn of(
-        space: &Arc<Workspace>,
+        context: &Context,
         partitions: &[Partition],
         columns: &[usize],
         held_bytes: usize,
     ) -> Result<Vec<Self>> {
-        let (pool, rows) = (&space.pool, partitions.iter().map(Partition::rows).sum::<u64>());
+        let (pool, rows) = (&context.pool, partitions.iter().map(Partition::rows).sum::<u64>());
         let most = MOST_BITS.min(1 << (pool.limit_bytes() as u64 / 4).ilog2());
         let bits = (rows * WANTED_BITS_PER_KEY)
             .next_power_of_two()
@@ -73,16 +72,27 @@ impl Sieve {
                 range: None,
             })
         };
-        let mut sieves = columns.iter().map(empty).collect::<Result<Vec<_>>>()?;
-        for partition in partitions {
-            partition.for_each_batch(space, |batch| {
-                sieves
-                    .iter_mut()
-                    .zip(columns)
-                    .try_for_each(|(sieve, &column)| sieve.add(pool, batch.column(column)))
-            })?;
+        let start = || columns.iter().map(empty).collect::<Result<Vec<_>>>();
+        let add = |sieves: &mut Result<Vec<Self>>, batch: Batch| {
+            let sieves = sieves.as_mut().map_err(|error| error.clone())?.iter_mut();
+            sieves
+                .zip(columns)
+                .try_for_each(|(sieve, &column)| sieve.add(pool, batch.column(column)))
+        };
+        let (keys, bytes) =
+            (Pipeline::from_partitions(context, partitions.to_vec()), bits as usize / 8);
+        let mut shares = keys.fold(context, columns.len() * bytes, start, add)?.into_iter();
+        let mut sieves = shares.next().unwrap_or_else(start)?;
+        for share in shares {
+            sieves.iter_mut().zip(share?).for_each(|(sieve, other)| sieve.absorb(&other));
         }
         Ok(sieves)
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&*other.words).for_each(|(word, other)| *word |= other);
+        let ranges = self.range.into_iter().chain(other.range);
+        self.range = ranges.reduce(|own, other| (own.0.min(other.0), own.1.max(other.1)));
     }
 
     pub fn bytes(&self) -> usize {

@@ -115,6 +115,14 @@ impl JoinSpec {
         self.keys.iter().map(|key| *side.of(&key.columns)).collect()
     }
 
+    /// Whether a table on `side` needs this column's values, and not only the keys made of them.
+    pub(crate) fn reads(&self, side: Side, column: usize) -> bool {
+        let position = column + if side == Side::Left { 0 } else { self.types[0].len() };
+        self.output.contains(&Output::Column(side, column))
+            || self.inequalities.iter().any(|inequality| *side.of(&inequality.columns) == column)
+            || self.residual.as_ref().is_some_and(|residual| residual.columns().contains(&position))
+    }
+
     pub fn output_types(&self) -> Vec<DataType> {
         let type_of = |output: &Output| {
             if let Output::Column(side, column) = *output {

@@ -15,10 +15,10 @@ use crate::{JoinSpec, Side, zones};
 
 /// A larger shared table misses the cache so often that partitioning both sides is quicker.
 const MAX_SHARED_BYTES: usize = 64 * MIB;
-/// One thread builds a shared table. A larger one than this must be repaid by the rows that probe it.
+/// A shared table larger than this is built out of cache, which must be repaid by the rows that probe it.
 const QUICKLY_BUILT_BYTES: usize = 24 * MIB;
-/// How many rows each thread must have to probe with, for each row of such a table.
-const LEAST_PROBES_PER_ROW: f64 = 4.0;
+/// How many rows must probe such a table, for each of its own.
+const LEAST_PROBES_PER_ROW: f64 = 8.0;
 /// A pipeline is cut before more operators than this have batches in flight.
 const MAX_STAGES: usize = 16;
 
@@ -43,7 +43,7 @@ pub fn join(
     }
     let second = second(drops_unmatched.then_some(&firsts))?;
     if table_bytes(&spec, first_side, &firsts) <= max_bytes {
-        return stream(context, &spec, first_side, firsts, second);
+        return stream(context, &spec, first_side, firsts, (second, second_rows));
     }
     let first_rows = firsts.iter().map(Partition::rows).sum::<u64>() as f64;
     let max_bytes = max_shared_bytes(context, &spec, second_side, first_rows);
@@ -54,7 +54,7 @@ pub fn join(
             &spec,
             second_side,
             seconds,
-            Pipeline::from_partitions(context, firsts),
+            (Pipeline::from_partitions(context, firsts), first_rows),
         );
     }
     let mut inputs = [firsts, seconds];
@@ -85,7 +85,7 @@ fn row_bytes(spec: &JoinSpec, side: Side) -> usize {
 }
 
 fn max_shared_bytes(context: &Context, spec: &JoinSpec, side: Side, probe_rows: f64) -> usize {
-    let repaid_rows = probe_rows / LEAST_PROBES_PER_ROW / context.threads() as f64;
+    let repaid_rows = probe_rows / LEAST_PROBES_PER_ROW;
     let repaid_bytes = repaid_rows * (row_bytes(spec, side) + spec.table_row_bytes(side)) as f64;
     let worthwhile = match spec.keys.is_empty() {
         true => MAX_SHARED_BYTES,
@@ -131,7 +131,7 @@ fn stream(
     spec: &Arc<JoinSpec>,
     side: Side,
     build: Vec<Partition>,
-    mut probe: Pipeline,
+    (mut probe, probe_rows): (Pipeline, f64),
 ) -> Result<Pipeline> {
     let table_bytes = table_bytes(spec, side, &build);
     let mut all = Partition::empty(build[0].types());
@@ -147,10 +147,13 @@ fn stream(
             vec![Spool::collect(context, probe, &spec.types[side.other() as usize])?],
         );
     }
-    let batch = all.load(context)?;
+    let team = context.team(all.rows());
+    let batch = all.load_coded(context, team)?;
     drop(all);
-    let table = Arc::new(Table::new(context, spec, side, spec.emit(), batch)?);
-    let probed = probe.then(ProbeStage(table.clone()));
+    let table = Arc::new(Table::new(context, team, spec, side, spec.emit(), batch)?);
+    let mut probed = probe.then(ProbeStage(table.clone()));
+    // A planner cannot know how often keys repeat. It is the better judge of how many find no match.
+    probed.expected_rows = table.rows_per_key().map_or(0, |each| (probe_rows * each) as u64);
     if !table.tracks_matches() {
         return Ok(probed);
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use cupful_column::key::{CodeCache, KeyTable};
+use cupful_column::key::{CodeCache, KeyIndex};
 use cupful_column::select::rows_where;
-use cupful_column::{Array, Batch, Buffer, DataType, Dictionary, NO_ROW, Result, Vector};
-use cupful_sort::{SortKey, group_rows, sorted_rows};
+use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Pool, Result, Team, Vector};
 use cupful_spill::Workspace;
 
+use crate::arrange::{Arrangement, arrange};
+use crate::column::Column;
 use crate::order::{self, Extremes};
 use crate::spec::{Alone, Emit};
 use crate::{Inequality, JoinSpec, Output, Side};
@@ -22,12 +23,17 @@ pub(crate) struct Table {
     pub side: Side,
     pub emit: Emit,
     pub rows: usize,
-    keys: KeyTable,
+    keys: KeyIndex,
+    /// The key columns in which a null would find one here, and should not.
+    null_keys: Vec<usize>,
+    heap_bytes: usize,
     /// Each key's range of rows that can match. Absent if a key's number is its only row.
     ranges: Option<Buffer<[u32; 2]>>,
     /// If probe rows can come out unmatched, there is a last row of nulls for them.
-    pub columns: Vec<Arc<Dictionary>>,
-    pub searched: Vec<Inequality>,
+    pub columns: Vec<Column>,
+    searched: Vec<Inequality>,
+    /// The flat values of the column that those are on, which order each key's rows.
+    sorted: Option<Array>,
     /// Checked pair by pair.
     pub unsearched: Vec<Inequality>,
     pub extremes: Option<Extremes>,
@@ -38,97 +44,98 @@ pub(crate) struct Table {
 impl Table {
     pub fn new(
         space: &Arc<Workspace>,
+        team: Team<'_>,
         spec: &Arc<JoinSpec>,
         side: Side,
         emit: Emit,
         batch: Batch,
     ) -> Result<Self> {
-        let (pool, rows, key_columns) = (&space.pool, batch.rows(), spec.key_columns(side));
-        let mut keys = space.key_table(
-            &key_columns.iter().map(|&column| side.of(&spec.types)[column]).collect::<Vec<_>>(),
-            batch.flat_bytes().max(cupful_column::MIB),
-        );
-        keys.reset(rows)?;
-        let ids = keys.insert(&batch.pick(&key_columns), rows)?;
-        let mut arrays = Vector::flatten_all(pool, &batch.into_columns())?;
+        let (pool, rows, keys) = (&space.pool, batch.rows(), batch.pick(&spec.key_columns(side)));
+        let has_nulls = |&key: &usize| !keys[key].base().validity().all_valid();
+        let null_keys =
+            (0..keys.len()).filter(|&key| !spec.keys[key].nulls_match).filter(has_nulls).collect();
+        let heap_bytes = heap_bytes(&batch);
+        let (keys, ids) = KeyIndex::new(pool, team, (keys, rows), space.tuning.hash_mask)?;
         let is_searched = rows > MAX_UNSEARCHED_ROWS || !spec.keys.is_empty();
         let (searched, unsearched) = match is_searched {
             true => order::split(&spec.inequalities, side),
             false => (Vec::new(), spec.inequalities.clone()),
         };
-        let (mut permutation, mut ranges) = (None, None);
-        if !searched.is_empty() || !ids.iter().zip(0..).all(|(&id, row)| id == row) {
-            let (mut order, starts) = group_rows(pool, &ids, keys.len())?;
-            let ranges = ranges
-                .insert(Buffer::collect(pool, starts.windows(2).map(|pair| [pair[0], pair[1]]))?);
-            if let Some(sorted) =
-                searched.first().map(|inequality| &arrays[*side.of(&inequality.columns)])
-            {
-                sorted.validity().for_each_null(rows, |row| ranges[ids[row] as usize][1] -= 1);
-                order.take();
-                order = sorted_rows(
-                    pool,
-                    &[Array::new(DataType::UInt32, ids, None), sorted.clone()],
-                    rows,
-                    &[0, 1].map(SortKey::ascending),
-                )?;
+        let pruning = unsearched.first().copied().filter(|_| is_searched);
+        let column_of = |inequality: &Inequality| *side.of(&inequality.columns);
+        let mut vectors = batch.into_columns();
+        for (column, vector) in vectors.iter_mut().enumerate() {
+            if !spec.reads(side, column) {
+                *vector = Vector::nulls(vector.data_type(), rows + 1)?;
+            } else if pruning.as_ref().map(column_of) == Some(column) {
+                *vector = vector.flatten_with(pool, team)?.into();
             }
-            permutation = Some(order);
         }
+        let sorted_by = searched.first().map(|inequality| &vectors[column_of(inequality)]);
+        let sorted_by = sorted_by.map(|values| values.flatten_with(pool, team)).transpose()?;
+        let (mut order, ranges) = order_rows(pool, team, (ids, keys.len()), sorted_by)?;
         if emit.pairs && *side.other().of(&emit.alone) != Alone::None {
-            match &mut permutation {
+            match &mut order {
                 Some(order) => order,
                 none => none.insert(Buffer::collect(pool, 0..rows as u32)?),
             }
             .push(NO_ROW)?;
         }
-        for array in arrays.iter_mut().filter(|_| permutation.is_some()) {
-            *array = array.take_or_null(pool, permutation.as_deref().unwrap_or_default())?;
-        }
-        let extremes = unsearched
-            .first()
-            .filter(|_| is_searched)
-            .map(|&first| {
-                Extremes::new(
-                    pool,
-                    first,
-                    side,
-                    &arrays[*side.of(&first.columns)],
-                    ranges.as_deref().unwrap_or_default(),
-                )
-            })
-            .transpose()?;
-        let matched =
-            Flags::new(space, if *side.of(&emit.alone) == Alone::None { 0 } else { rows })?;
-        let (space, spec, columns) =
-            (space.clone(), spec.clone(), arrays.into_iter().map(Dictionary::new).collect());
+        let arranged = |(column, vector)| {
+            Column::new(pool, team, vector, order.as_deref().filter(|_| spec.reads(side, column)))
+        };
+        let columns = vectors.into_iter().enumerate().map(arranged).collect::<Result<Vec<_>>>()?;
+        drop(order);
+        let flat = |inequality: &Inequality| {
+            columns[column_of(inequality)].values().flatten_with(pool, team)
+        };
+        let extremes = |inequality: Inequality| {
+            let keys = ranges.as_deref().unwrap_or_default();
+            Extremes::new(pool, inequality, side, &flat(&inequality)?, keys)
+        };
         Ok(Self {
-            space,
-            spec,
+            sorted: searched.first().map(flat).transpose()?,
+            extremes: pruning.map(extremes).transpose()?,
+            matched: Flags::new(
+                space,
+                if *side.of(&emit.alone) == Alone::None { 0 } else { rows },
+            )?,
+            space: space.clone(),
+            spec: spec.clone(),
             side,
             emit,
             rows,
             keys,
+            null_keys,
+            heap_bytes,
             ranges,
             columns,
             searched,
             unsearched,
-            extremes,
-            matched,
         })
     }
 
     pub fn used_bytes(&self) -> usize {
-        let columns: usize =
-            self.columns.iter().map(|column| column.values().allocated_bytes()).sum();
-        columns
-            + self.keys.used_bytes() * 5 / 4
+        let is_copy = |inequality: &&Inequality| {
+            !matches!(self.columns[*self.side.of(&inequality.columns)].values(), Vector::Flat(_))
+        };
+        let copy = self.searched.first().filter(is_copy).and(self.sorted.as_ref());
+        self.columns.iter().map(Column::fixed_bytes).sum::<usize>()
+            + self.heap_bytes
+            + copy.map_or(0, |values| values.value_bytes().len())
+            + self.keys.used_bytes()
             + self.ranges.as_ref().map_or(0, Buffer::allocated_bytes)
             + self.rows
     }
 
     pub fn is_unique(&self) -> bool {
         self.ranges.is_none()
+    }
+
+    /// How many pairs a probe row with a known key is likely to make, if that is several.
+    pub fn rows_per_key(&self) -> Option<f64> {
+        let each = self.rows as f64 / self.keys.len() as f64;
+        (self.emit.pairs && !self.spec.keys.is_empty() && each >= 2.0).then_some(each)
     }
 
     pub fn tracks_matches(&self) -> bool {
@@ -139,14 +146,8 @@ impl Table {
     pub fn find(&self, cache: &mut CodeCache, probe: &Batch) -> Result<Buffer<u32>> {
         let keys = probe.pick(&self.spec.key_columns(self.side.other()));
         let mut ids = self.keys.find(cache, &keys, probe.rows())?;
-        for (index, (key, _)) in
-            keys.iter().zip(&self.spec.keys).enumerate().filter(|(_, (_, key))| !key.nulls_match)
-        {
-            if let Some(valid) = (!self.keys.cells(index).validity.all_valid())
-                .then(|| key.bitmap(&self.space.pool))
-                .transpose()?
-                .flatten()
-            {
+        for &key in &self.null_keys {
+            if let Some(valid) = keys[key].bitmap(&self.space.pool)? {
                 cupful_column::Validity(Some(valid.words()))
                     .for_each_null(probe.rows(), |row| ids[row] = NO_ROW);
             }
@@ -167,9 +168,7 @@ impl Table {
                 ids.iter().map(|&id| if id == NO_ROW { [0, 0] } else { [id, id + 1] }),
             )?,
         };
-        let sorted = self.searched.iter().map(|&inequality| {
-            (inequality, self.columns[*self.side.of(&inequality.columns)].values())
-        });
+        let sorted = self.searched.iter().copied().zip(self.sorted.iter().cycle());
         for (inequality, build) in sorted
             .chain(self.extremes.iter().map(|extremes| (extremes.inequality, &extremes.running)))
         {
@@ -215,10 +214,10 @@ impl Table {
             let columns = self
                 .columns
                 .iter()
-                .map(|column| column.values().slice(pool, rows.clone()))
+                .map(|column| column.slice(pool, rows.clone()))
                 .collect::<Result<Vec<_>>>()?;
             let flags = Buffer::collect(pool, flags.iter().map(|flag| flag.load(Relaxed)))?;
-            self.alone(self.side, &Batch::from_arrays(columns, rows.len()), flags).map(Some)
+            self.alone(self.side, &Batch::new(columns, rows.len()), flags).map(Some)
         }
     }
 
@@ -240,6 +239,36 @@ impl Table {
         };
         Ok(Batch::new(self.spec.output.iter().map(column).collect::<Result<_>>()?, count))
     }
+}
+
+/// What the long text of a batch takes. Its columns may share a heap.
+fn heap_bytes(batch: &Batch) -> usize {
+    let mut heaps = Vec::from_iter(batch.columns().iter().map(|column| column.base().heap()));
+    heaps.sort_by_key(|heap| heap.as_ptr());
+    heaps.dedup_by_key(|heap| heap.as_ptr());
+    heaps.iter().map(|heap| heap.allocated_bytes()).sum()
+}
+
+type Ranges = Buffer<[u32; 2]>;
+
+/// The rows in the table's order, unless they are so already, and [`Table::ranges`].
+fn order_rows(
+    pool: &Pool,
+    team: Team<'_>,
+    (ids, key_count): (Buffer<u32>, usize),
+    sorted_by: Option<Array>,
+) -> Result<(Option<Buffer<u32>>, Option<Ranges>)> {
+    if sorted_by.is_none() && key_count == ids.len() && ids.is_sorted() {
+        return Ok((None, None));
+    }
+    let ids = Array::new(DataType::UInt32, ids, None);
+    let Arrangement { order, starts } = arrange(pool, team, (&ids, key_count), sorted_by.as_ref())?;
+    let mut ranges = Buffer::collect(pool, starts.windows(2).map(|pair| [pair[0], pair[1]]))?;
+    if let Some(values) = sorted_by {
+        let ids = ids.values::<u32>();
+        values.validity().for_each_null(ids.len(), |row| ranges[ids[row] as usize][1] -= 1);
+    }
+    Ok((order, Some(ranges)))
 }
 
 /// Flags that several threads set.

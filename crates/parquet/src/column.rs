@@ -239,7 +239,8 @@ impl ColumnReader {
             Some(with_null) => with_null,
             none => {
                 let mut values = Builder::new(&self.pool, self.leaf.data_type);
-                values.reserve(null_code as usize + 1, entries.values.values().heap().len())?;
+                values.reserve(null_code as usize + 1)?;
+                values.reserve_text(entries.values.values().heap().len())?;
                 values.append(&entries.values.values().clone().into())?;
                 values.push_null()?;
                 let values = values.finish();

@@ -4,12 +4,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use cupful_column::{Pool, Result};
+use cupful_column::{Pool, Result, Team, Threads};
 use cupful_memory::Ticket;
 use cupful_spill::{Monitor, SpillSettings, Tuning, Workspace};
 use parking_lot::Mutex;
 
 use crate::Workers;
+
+/// A thread is woken for each step of a team's work, which fewer rows would not repay.
+const LEAST_BATCHES_PER_MEMBER: usize = 8;
+/// What a member of a team holds at once, as a page and as the columns made from it.
+const BATCHES_IN_FLIGHT: usize = 3;
 
 #[derive(Clone)]
 enum Share {
@@ -33,6 +38,13 @@ impl Deref for Context {
 
     fn deref(&self) -> &Arc<Workspace> {
         &self.space
+    }
+}
+
+impl Threads for Context {
+    fn run_on(&self, count: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        let owner = self.profile().and_then(|profile| profile.current());
+        self.in_parallel(vec![(); count], |(), _| self.work_for(owner, work))
     }
 }
 
@@ -111,6 +123,14 @@ impl Context {
         if let Share::Ticket(ticket) = &self.share {
             change(&mut ticket.lock());
         }
+    }
+
+    /// As many threads as can be put to use in building something of `rows` rows.
+    pub fn team(&self, rows: u64) -> Team<'_> {
+        let (batch_rows, batch_bytes) = (self.tuning.batch_rows, self.tuning.batch_bytes);
+        let busy = rows as usize / (LEAST_BATCHES_PER_MEMBER * batch_rows);
+        let fitting = self.working_bytes() / 4 / (BATCHES_IN_FLIGHT * batch_bytes);
+        Team::new(self, self.threads.min(busy).min(fitting), batch_rows)
     }
 
     pub fn in_parallel<T: Send>(

@@ -13,7 +13,7 @@ use crate::{Context, Needs, Operator, Sink, Source, Stage, Writer};
 
 #[derive(Clone)]
 pub struct Pipeline {
-    /// A planner's guess, or zero. It only affects speed.
+    /// A guess, or zero. It only affects speed.
     pub expected_rows: u64,
     source: Arc<dyn Source>,
     stages: Vec<Arc<dyn Stage>>,

@@ -29,7 +29,8 @@ pub struct Groups {
 
 pub type Batches = Box<dyn FnMut() -> Result<Option<Batch>> + Send>;
 
-type Stretches = Box<dyn FnMut() -> Result<Option<(u64, Batches)>> + Send>;
+/// Is told the least number of rows that the next should have.
+type Stretches = Box<dyn FnMut(u64) -> Result<Option<(u64, Batches)>> + Send>;
 
 impl Groups {
     pub(crate) fn loaded(
@@ -83,15 +84,20 @@ impl Groups {
     pub fn stretches(&self, columns: Vec<usize>) -> Stretches {
         let Store::Stored(rows, _) = &self.store else {
             let mut whole = Some((0, self.batches(columns)));
-            return Box::new(move || Ok(whole.take()));
+            return Box::new(move |_| Ok(whole.take()));
         };
         let (mut scan, mut end) = (rows.scan(&self.space), 0);
-        Box::new(move || {
-            Ok(scan.claim_stretch()?.map(|(rows, reader)| {
+        Box::new(move |least_rows| {
+            Ok(scan.claim_stretch(least_rows)?.map(|(rows, reader)| {
                 end += rows;
                 (end - rows, projected(reader, columns.clone()))
             }))
         })
+    }
+
+    /// The threads that sorted the rows, if those are stored. They are free to work on them.
+    pub fn context(&self) -> Option<&Context> {
+        if let Store::Stored(_, context) = &self.store { Some(context) } else { None }
     }
 
     /// Visits these columns of all rows, in order.
@@ -100,9 +106,9 @@ impl Groups {
         columns: &[usize],
         mut visit: impl FnMut(Batch) -> Result<()> + Send,
     ) -> Result<()> {
-        if let Store::Stored(_, context) = &self.store {
+        if let Some(context) = self.context() {
             let mut stretches = self.stretches(columns.to_vec());
-            let next = move || Ok(stretches()?.map(|(_, batches)| batches));
+            let next = move || Ok(stretches(0)?.map(|(_, batches)| batches));
             return Pipeline::from_generators(usize::MAX, next).for_each_in_order(context, visit);
         }
         let mut next_batch = self.batches(columns.to_vec());

@@ -163,7 +163,7 @@ impl SequenceReader {
             return self.read_run(first, positions.len());
         }
         let mut out = Builder::new(&pool, data_type);
-        out.reserve(positions.len(), 0)?;
+        out.reserve(positions.len())?;
         for &position in positions {
             if position == NO_POSITION || !self.values.is_valid(position)? {
                 out.push_null()?;

@@ -118,6 +118,7 @@ impl Chain {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct ChainCursor {
     chain: Chain,
     written: Arc<RwLock<Written>>,

@@ -64,14 +64,30 @@ impl Codec {
 
     /// For each column, its dictionary if it has one.
     pub fn dictionaries(&self) -> Result<Dictionaries> {
+        match &self.dictionaries {
+            Kept::Resident { dictionaries, .. } => Ok(dictionaries.clone()),
+            Kept::Stored(columns) => {
+                (0..columns.len()).map(|column| self.dictionary(column)).collect()
+            }
+        }
+    }
+
+    pub fn dictionary(&self, column: usize) -> Result<Option<Arc<Dictionary>>> {
         let load = |stored: &Partition| {
             Ok(Dictionary::new(stored.load(&self.space)?.column(0).base().clone()))
         };
         match &self.dictionaries {
-            Kept::Resident { dictionaries, .. } => Ok(dictionaries.clone()),
-            Kept::Stored(columns) => {
-                columns.iter().map(|stored| stored.as_ref().map(load).transpose()).collect()
-            }
+            Kept::Resident { dictionaries, .. } => Ok(dictionaries[column].clone()),
+            Kept::Stored(columns) => columns[column].as_ref().map(load).transpose(),
         }
+    }
+
+    /// The size of a column's dictionary, if all its rows are codes.
+    pub fn entry_count(&self, column: usize) -> Option<usize> {
+        let count = match &self.dictionaries {
+            Kept::Resident { dictionaries, .. } => dictionaries[column].as_ref()?.values().len(),
+            Kept::Stored(columns) => columns[column].as_ref()?.rows() as usize,
+        };
+        self.layouts.iter().all(|layout| layout.is_coded(column)).then_some(count)
     }
 }

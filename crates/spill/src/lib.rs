@@ -7,6 +7,7 @@ mod bundle;
 mod chain;
 mod codec;
 mod disk;
+mod load;
 mod partition;
 mod portable;
 mod profile;

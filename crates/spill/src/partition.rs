@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use cupful_column::{Batch, BatchBuilder, Buffer, Bytes, DataType, Result};
+use cupful_column::{Batch, Buffer, Bytes, DataType, Result};
 
 use crate::chain::{ChainCursor, Claim};
 use crate::codec::{Codec, Dictionaries, Layouts};
@@ -81,27 +81,10 @@ impl Partition {
         }
         Ok(())
     }
-
-    /// All the rows as one flat batch. The caller has checked that they fit.
-    pub fn load(&self, space: &Arc<Workspace>) -> Result<Batch> {
-        let mut builder = BatchBuilder::new(&space.pool, &self.types);
-        self.for_each_batch(space, |batch| {
-            if builder.rows() == 0 {
-                // The text is shared out between the columns as the first rows suggest.
-                let first: Vec<_> =
-                    batch.columns().iter().map(|column| column.heap_bytes() as u64).collect();
-                let total = first.iter().sum::<u64>().max(1);
-                let shares: Vec<_> =
-                    first.iter().map(|bytes| (self.heap_bytes * bytes / total) as usize).collect();
-                builder.reserve(self.rows as usize, &shares)?;
-            }
-            builder.append(&batch)
-        })?;
-        Ok(builder.finish())
-    }
 }
 
 /// Hands out a partition's pages in the order of their sequence marks.
+#[derive(Clone)]
 pub struct Scan {
     space: Arc<Workspace>,
     batch_rows: usize,
@@ -133,20 +116,25 @@ impl Scan {
         }))
     }
 
-    /// Claims enough pages to keep a thread busy for a while, and says how many rows they have.
-    pub fn claim_stretch(&mut self) -> Result<Option<(u64, PartitionReader)>> {
+    /// Passes over enough pages to keep a thread busy for a while, and at least `least_rows` rows.
+    /// Returns how many rows they have, and a reader of them.
+    pub fn claim_stretch(&mut self, least_rows: u64) -> Result<Option<(u64, PartitionReader)>> {
         const USUAL_PAGES: usize = 16;
-        let space = self.space.clone();
-        let (mut claims, mut rows, mut bytes) = (VecDeque::new(), 0, 0);
-        while rows < (USUAL_PAGES * space.tuning.batch_rows) as u64
-            && bytes < USUAL_PAGES * space.tuning.page_bytes
+        // The reader claims them again as it goes, so that a long stretch keeps none from being evicted.
+        let (space, mut own) = (self.space.clone(), self.clone());
+        let usual_rows = (USUAL_PAGES * space.tuning.batch_rows) as u64;
+        let (mut claims, mut rows, mut bytes) = (0, 0, 0);
+        while (rows < least_rows
+            || rows < usual_rows && bytes < USUAL_PAGES * space.tuning.page_bytes)
             && let Some(next) = self.claim()?
         {
             rows += next.claim.rows();
             bytes += next.claim.page_lengths().sum::<usize>().max(space.tuning.page_bytes / 4);
-            claims.push_back(next);
+            claims += 1;
         }
-        Ok((rows > 0).then(|| (rows, PartitionReader::new(&space, move || Ok(claims.pop_front())))))
+        let mut unread = 0..claims;
+        let claim = move || unread.next().map_or(Ok(None), |_| own.claim());
+        Ok((rows > 0).then(|| (rows, PartitionReader::new(&space, claim))))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! What the functions read is prepared once. Any number of threads can then start on it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cupful_column::{Array, Batch, Buffer, Builder, DataType, Result, Vector};
@@ -59,6 +60,8 @@ pub(crate) struct Prepared {
     starts: Tape<u64>,
     peers: Option<Tape<u64>>,
     windows: Vec<Parts<Start<Evaluate>, Start<Edge>>>,
+    /// For each window that slides, how many rows its frame had when it was last looked at.
+    widths: Arc<[Option<AtomicU64>]>,
 }
 
 impl Prepared {
@@ -71,12 +74,7 @@ impl Prepared {
             .transpose()?;
         let prepare = |window @ Window { function, args, frame }: &Window| {
             let argument = window.argument_type(&spec.types);
-            let ranked = |function: Option<cupful_aggregate::Function>| -> Result<Start<Evaluate>> {
-                let (space, values) = (space.clone(), groups.sequence(args[0])?);
-                Ok(Box::new(move |grant_bytes| {
-                    Ok(ranked::evaluator(&space, values.clone(), function.clone(), grant_bytes))
-                }))
-            };
+            let ranked = |function| ranked::prepare(space, groups, args[0], function, frame);
             let evaluate: Start<Evaluate> = match *function {
                 WindowFunction::Ranking(ranking) => {
                     let peers = peers.clone();
@@ -103,7 +101,13 @@ impl Prepared {
             }
         };
         let windows = spec.windows.iter().map(prepare).collect::<Result<_>>()?;
-        Ok(Self { starts: groups.starts.clone(), peers, windows })
+        let widths = spec.windows.iter().map(|window| window.slides().then(AtomicU64::default));
+        Ok(Self { starts: groups.starts.clone(), peers, windows, widths: widths.collect() })
+    }
+
+    /// About how many rows the widest sliding frame has.
+    pub fn sliding_rows(&self) -> u64 {
+        self.widths.iter().flatten().map(|width| width.load(Relaxed)).max().unwrap_or(0)
     }
 
     pub fn start(&self, grant_bytes: usize) -> Result<Evaluation> {
@@ -118,6 +122,7 @@ impl Prepared {
             partitions: Runs::new(&self.starts),
             peers: self.peers.as_ref().map(Runs::new),
             evaluators: self.windows.iter().map(start).collect::<Result<_>>()?,
+            widths: self.widths.clone(),
             pending: None,
         })
     }
@@ -130,6 +135,7 @@ pub(crate) struct Evaluation {
     partitions: Runs,
     peers: Option<Runs>,
     evaluators: Vec<Parts<Evaluate, Edge>>,
+    widths: Arc<[Option<AtomicU64>]>,
     /// Input rows with their windows, and how many of them have been handed on.
     pending: Option<(Batch, Vec<Column>, usize)>,
 }
@@ -157,18 +163,19 @@ impl Evaluation {
             partitions: self.partitions.next(pool, first, rows)?,
             peers,
         };
-        let evaluate = |(evaluate, edges): &mut (Evaluate, Option<[Edge; 2]>)| {
-            let Some([starts, ends]) = edges else { return evaluate(&places, &[]) };
-            let (starts, ends) = (starts(&places)?, ends(&places)?);
-            evaluate(
-                &places,
-                &Buffer::collect(
-                    pool,
-                    starts.iter().zip(ends.iter()).map(|(&start, &end)| [start, end.max(start)]),
-                )?,
-            )
-        };
-        self.evaluators.iter_mut().map(evaluate).collect()
+        let evaluate =
+            |((evaluate, edges), width): (&mut Parts<Evaluate, Edge>, &Option<AtomicU64>)| {
+                let Some([starts, ends]) = edges else { return evaluate(&places, &[]) };
+                let (starts, ends) = (starts(&places)?, ends(&places)?);
+                let frames =
+                    starts.iter().zip(ends.iter()).map(|(&start, &end)| [start, end.max(start)]);
+                let frames = Buffer::collect(pool, frames)?;
+                if let Some((width, [start, end])) = width.as_ref().zip(frames.last()) {
+                    width.store(end - start, Relaxed);
+                }
+                evaluate(&places, &frames)
+            };
+        self.evaluators.iter_mut().zip(&*self.widths).map(evaluate).collect()
     }
 
     pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {

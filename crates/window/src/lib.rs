@@ -3,6 +3,7 @@
 //! Functions read their arguments through cursors that mostly move forwards, so the same code runs
 //! whether a partition is in memory or on disk, and its time does not depend on the frame's width.
 
+mod bit_tree;
 mod bounds;
 mod contenders;
 mod evaluation;
@@ -10,6 +11,7 @@ mod navigation;
 mod operator;
 mod ranked;
 mod ranking;
+mod ranks;
 mod sliding;
 mod spec;
 mod totals;

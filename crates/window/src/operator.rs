@@ -16,6 +16,9 @@ use crate::{Bound, Window, totals};
 /// What a function may keep for each row of a partition in memory.
 const FUNCTION_ROW_BYTES: usize = 12;
 
+/// A stretch is so many sliding frames long, to repay building its first.
+const FRAMES_PER_STRETCH: u64 = 6;
+
 /// The input rows, each followed by its value of every window. `ordered` says whether the input has
 /// an order that ties must keep.
 pub fn window(
@@ -80,20 +83,17 @@ enum Task {
 }
 
 fn stretches(
-    space: &Arc<Workspace>,
+    context: &Context,
     spec: &Spec,
     giant: &Groups,
-) -> Result<Box<dyn Iterator<Item = Result<Task>> + Send>> {
-    let (prepared, columns) =
-        (Arc::new(Prepared::new(space, spec, giant)?), (0..spec.types.len()).collect());
-    if !spec.windows.iter().all(|window| window.suits_stretches(window.argument_type(&spec.types)))
-    {
-        return Ok(Box::new([Ok(Task::Stretch(prepared, 0, giant.batches(columns)))].into_iter()));
-    }
-    let mut next = giant.stretches(columns);
-    Ok(Box::new(std::iter::from_fn(move || {
-        Some(next().transpose()?.map(|(first, rows)| Task::Stretch(prepared.clone(), first, rows)))
-    })))
+) -> Result<impl Iterator<Item = Result<Task>> + Send + use<>> {
+    let prepared = Arc::new(Prepared::new(context, spec, giant)?);
+    let mut next = giant.stretches((0..spec.types.len()).collect());
+    let fair_rows = giant.rows.div_ceil(context.threads() as u64);
+    Ok(std::iter::from_fn(move || {
+        let stretch = next((FRAMES_PER_STRETCH * prepared.sliding_rows()).min(fair_rows));
+        Some(stretch.transpose()?.map(|(first, rows)| Task::Stretch(prepared.clone(), first, rows)))
+    }))
 }
 
 struct Windows {

@@ -117,19 +117,11 @@ impl Window {
         }
     }
 
-    /// Whether several threads can share a partition. Otherwise each would keep state for most of its rows.
-    pub(crate) fn suits_stretches(&self, argument: DataType) -> bool {
-        const MAX_NARROW_ROWS: u64 = 1 << 16;
-        let is_narrow = matches!(self.frame,
-            Frame { start: Bound::Offset(Units::Rows, start), end: Bound::Offset(Units::Rows, end) }
-                if start.abs_diff(end) <= MAX_NARROW_ROWS);
-        match &self.function {
-            WindowFunction::Aggregate(function) if function.has_reducer(argument) => {
-                is_narrow || !matches!(self.frame.start, Bound::Offset(..))
-            }
-            WindowFunction::Aggregate(_) | WindowFunction::CountDistinct => is_narrow,
-            _ => true,
-        }
+    /// Whether it aggregates a frame whose start moves, which a thread builds anew wherever it starts work.
+    pub(crate) fn slides(&self) -> bool {
+        let is_aggregate =
+            matches!(self.function, WindowFunction::Aggregate(_) | WindowFunction::CountDistinct);
+        is_aggregate && !matches!(self.frame.start, Bound::Unbounded)
     }
 
     pub(crate) fn argument_type(&self, types: &[DataType]) -> DataType {

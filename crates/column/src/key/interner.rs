@@ -11,6 +11,8 @@ pub(super) const MAX_CODE_BITS: u32 = 16;
 const CHUNK_ENTRIES: usize = 1024;
 /// Longer text is rarely a category, and would make the size of coded rows hard to bound.
 const MAX_ENTRY_BYTES: usize = 128;
+/// A larger dictionary misses the cache so often that its codes cost more than they save.
+const MAX_BYTES: usize = 1 << 20;
 /// Translations kept per column. Pages from several threads, each with its dictionary, alternate.
 const CACHED_DICTIONARIES: usize = 8;
 
@@ -85,8 +87,12 @@ impl Interner {
             pool: pool.clone(),
             table: KeyTable::hashed(pool, &[data_type]),
             cache: CodeCache::default(),
-            max_bytes,
+            max_bytes: max_bytes.min(MAX_BYTES),
         }
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.table.used_bytes()
     }
 
     pub fn longest(&self) -> usize {
@@ -97,7 +103,7 @@ impl Interner {
     pub fn intern(&mut self, vector: &Vector) -> Result<Option<Buffer<u32>>> {
         let Self { pool, table, cache, max_bytes } = self;
         cache.codes(pool, 0, vector, |values| {
-            let mut codes = Buffer::with_capacity(pool, values.len())?;
+            let mut codes = Buffer::with_capacity(pool, values.len().min(1 << MAX_CODE_BITS))?;
             for start in (0..values.len()).step_by(CHUNK_ENTRIES) {
                 let chunk = values.slice(pool, start..values.len().min(start + CHUNK_ENTRIES))?;
                 let is_full = table.used_bytes() > *max_bytes

@@ -130,8 +130,13 @@ impl Layout {
         self.bits.div_ceil(64).max(1)
     }
 
-    pub fn has_tails(&self) -> bool {
-        self.columns.iter().any(|column| column.form == Form::Tail)
+    pub fn is_coded(&self, column: usize) -> bool {
+        self.columns[column].form == Form::Coded
+    }
+
+    /// Whether one word says all that there is to a row.
+    pub(super) fn is_one_word(&self) -> bool {
+        self.bits <= 64 && self.columns.iter().all(|column| column.form != Form::Tail)
     }
 
     /// Rebuilds the columns of `rows` rows. Their tails are in `stacks` in `tails`: each has so many

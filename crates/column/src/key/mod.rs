@@ -1,11 +1,14 @@
 //! Narrow keys: columns packed into machine words, and the table that numbers distinct keys.
 
+mod index;
 mod interner;
 mod layout;
+mod lookup;
 mod packer;
 mod table;
 mod words;
 
+pub use index::KeyIndex;
 pub use interner::CodeCache;
 pub use layout::Layout;
 pub use packer::{Packed, Packer, Purpose};

@@ -13,8 +13,6 @@ use crate::{Array, Buffer, DataType, Pool, Result, Vector, View, with_integer, w
 /// After so many layouts, rows are packed at full width, so that the layouts kept stay few.
 const MAX_ROW_LAYOUTS: usize = 24;
 const MIN_DICTIONARY_BYTES: usize = 16 << 10;
-/// A larger one misses the cache so often that its codes cost more than they save.
-const MAX_DICTIONARY_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -61,10 +59,7 @@ impl Packer {
             fitted: vec![[false; 3]; types.len()],
             interners: types
                 .iter()
-                .map(|&kind| {
-                    is_coded(kind)
-                        .then(|| Interner::new(pool, kind, share.min(MAX_DICTIONARY_BYTES)))
-                })
+                .map(|&kind| is_coded(kind).then(|| Interner::new(pool, kind, share)))
                 .collect(),
             changes: 0,
         }
@@ -145,6 +140,12 @@ impl Packer {
         }
         self.layout = Arc::new(Layout::new(columns));
         Ok(None)
+    }
+
+    /// Whether the layout can express these keys, and every later one will.
+    pub(super) fn holds(&self, keys: &[Vector], rows: usize) -> Result<bool> {
+        Ok(self.fitted.iter().all(|lanes| lanes[0])
+            && self.pack_known(&mut CodeCache::default(), keys, rows)?.1.is_none())
     }
 
     /// Packs keys with the layout as it is, and flags the rows that it cannot express, if any.

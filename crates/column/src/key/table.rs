@@ -1,4 +1,4 @@
-//! Numbers the distinct keys of any columns densely. Groups, joins and windows all start here.
+//! Numbers the distinct keys of any columns densely. Groups and windows start here.
 //!
 //! A key becomes one word. While the values seen so far pack into 64 bits, the word is the key
 //! itself, and if they pack into few bits it is its own slot. Otherwise the word is a hash, matches
@@ -7,15 +7,11 @@
 
 use std::ops::Range;
 
-use super::words::WordTable;
+use super::lookup::{Attempt, Lookup, canonical};
+use super::words::{WordTable, direct_bits};
 use super::{CodeCache, Packer, Purpose};
-use crate::compare::mark_different;
-use crate::hash::hash_rows;
-use crate::select::flagged;
 use crate::{Array, Buffer, Builder, Cells, DataType, NO_ROW, Pool, Result, Vector};
 
-/// Keys of up to so many bits are always their own slots.
-const DIRECT_BITS: usize = 16;
 /// Keys are inserted in runs of at most this, which bounds the scratch space.
 const CHUNK_ROWS: usize = 4096;
 
@@ -77,8 +73,7 @@ impl KeyTable {
 
     /// The width of the keys, if so many of them are dense enough to be their own slots.
     fn direct_bits(&self, count: usize) -> Option<usize> {
-        let most = DIRECT_BITS.max((count * 8).max(1).ilog2() as usize);
-        self.packer.as_ref().map(|packer| packer.layout().bits()).filter(|&bits| bits <= most)
+        direct_bits(self.packer.as_ref()?.layout().bits(), count)
     }
 
     /// The stored values of one key column, indexed by key number.
@@ -96,7 +91,7 @@ impl KeyTable {
     }
 
     fn canonical(&self, keys: &[Vector], rows: Range<usize>) -> Result<Vec<Vector>> {
-        keys.iter().map(|key| key.slice(&self.pool, rows.clone())?.canonical(&self.pool)).collect()
+        canonical(&self.pool, keys, rows)
     }
 
     /// The number of each row's key. A new key gets the next free number.
@@ -126,7 +121,7 @@ impl KeyTable {
     }
 
     fn rebuild(&mut self) -> Result<()> {
-        self.packer.take_if(|packer| packer.layout().bits() > 64 || packer.layout().has_tails());
+        self.packer.take_if(|packer| !packer.layout().is_one_word());
         self.reset_words()?;
         let keys: Vec<Vector> =
             self.stored.iter_mut().map(|stored| stored.finish().into()).collect();
@@ -151,7 +146,8 @@ impl KeyTable {
         if self.packer.is_some() {
             return Ok(rows.len());
         }
-        let hashes = self.hashes(&self.canonical(keys, rows.clone())?, rows.len())?;
+        let keys = self.canonical(keys, rows.clone())?;
+        let hashes = Attempt::new(&self.pool, keys, rows.len(), self.hash_mask)?.words;
         let (mut known, mut among) =
             (Buffer::scratch(&self.pool, rows.len())?, Buffer::scratch(&self.pool, rows.len())?);
         self.words.find(&hashes, &mut known);
@@ -175,91 +171,23 @@ impl KeyTable {
         Ok(())
     }
 
-    fn hashes(&self, keys: &[Vector], rows: usize) -> Result<Buffer<u64>> {
-        let mut hashes = hash_rows(&self.pool, keys, rows)?;
-        if self.hash_mask != u64::MAX {
-            hashes.iter_mut().for_each(|hash| *hash &= self.hash_mask);
-        }
-        Ok(hashes)
-    }
-
     fn insert_hashed(&mut self, keys: &[Vector], ids: &mut [u32]) -> Result<()> {
-        let mut attempt =
-            Attempt { keys: keys.to_vec(), words: self.hashes(keys, ids.len())?, rows: None };
+        let mut attempt = Attempt::new(&self.pool, keys.to_vec(), ids.len(), self.hash_mask)?;
         loop {
             let mut found = Buffer::scratch(&self.pool, attempt.words.len())?;
             self.insert_words(&attempt.keys, &attempt.words, &mut found)?;
-            if self.settle(&mut attempt, &found, ids)? {
+            attempt.record(&found, ids);
+            if attempt.settle(self.stored.iter().map(Builder::cells), &found)? {
                 return Ok(());
             }
         }
     }
 
-    /// Records `found` in `ids`, and narrows the attempt to the rows that found another key.
-    /// Returns true if there are none.
-    fn settle(&self, attempt: &mut Attempt, found: &[u32], ids: &mut [u32]) -> Result<bool> {
-        let pool = &self.pool;
-        match &attempt.rows {
-            None => ids.copy_from_slice(found),
-            Some(rows) => rows.iter().zip(found).for_each(|(&row, &id)| ids[row as usize] = id),
-        }
-        let candidates =
-            Buffer::collect(pool, found.iter().map(|&id| if id == NO_ROW { 0 } else { id }))?;
-        let mut differs = Buffer::<u8>::zeroed(pool, found.len())?;
-        for (key, stored) in attempt.keys.iter().zip(&self.stored) {
-            mark_different(key.flatten(pool)?.cells(), stored.cells(), &candidates, &mut differs);
-        }
-        differs.iter_mut().zip(found).for_each(|(differs, &id)| *differs &= u8::from(id != NO_ROW));
-        let mut losers = flagged(pool, &differs)?;
-        let count = losers.len();
-        if count > 0 {
-            attempt.keys =
-                attempt.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;
-            attempt.words = Buffer::collect(
-                pool,
-                losers.iter().map(|&row| attempt.words[row as usize].wrapping_add(1)),
-            )?;
-            if let Some(rows) = &attempt.rows {
-                losers.iter_mut().for_each(|row| *row = rows[*row as usize]);
-            }
-            attempt.rows = Some(losers);
-        }
-        Ok(count == 0)
-    }
-
     /// The number of each row's key, or [`NO_ROW`]. The cache is valid until the table changes.
     pub fn find(&self, cache: &mut CodeCache, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
-        if self.is_empty() {
-            return Buffer::filled(&self.pool, rows, NO_ROW);
-        }
-        let keys = self.canonical(keys, 0..rows)?;
-        let mut ids = Buffer::scratch(&self.pool, rows)?;
-        if let Some(packer) = &self.packer {
-            let (words, outside) = packer.pack_known(cache, &keys, rows)?;
-            self.words.find(&words, &mut ids);
-            if let Some(outside) = outside {
-                ids.iter_mut()
-                    .zip(outside.iter())
-                    .for_each(|(id, &outside)| *id |= u32::from(outside).wrapping_neg());
-            }
-            return Ok(ids);
-        }
-        debug_assert!(!self.words.is_direct());
-        let mut attempt = Attempt { words: self.hashes(&keys, rows)?, keys, rows: None };
-        loop {
-            let mut found = Buffer::scratch(&self.pool, attempt.words.len())?;
-            self.words.find(&attempt.words, &mut found);
-            if self.settle(&mut attempt, &found, &mut ids)? {
-                return Ok(ids);
-            }
-        }
+        let Self { pool, words, hash_mask, .. } = self;
+        let lookup = Lookup { pool, words, packer: self.packer.as_ref(), hash_mask: *hash_mask };
+        let keys = canonical(pool, keys, 0..rows)?;
+        lookup.find(self.stored.iter().map(Builder::cells), cache, keys, rows)
     }
-}
-
-/// The rows of a batch that have not yet found their key, with the words to try next.
-struct Attempt {
-    keys: Vec<Vector>,
-    words: Buffer<u64>,
-    /// Their places in the batch, or `None` for all of it.
-    rows: Option<Buffer<u32>>,
 }
