@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::key::{CodeCache, KeyTable};
-use cupful_column::{Batch, Buffer, DataType, Result};
+use cupful_column::{Batch, Buffer, DataType, Result, Vector};
 use cupful_spill::Workspace;
 
 use crate::Aggregate;
@@ -112,7 +112,7 @@ impl Table {
 
     /// The groups from `first` that make about a batch, as states or as results.
     pub fn batch_from(&mut self, first: usize, finished: bool) -> Result<Option<Batch>> {
-        let group_bytes = self.used_bytes() / self.len().max(1);
+        let group_bytes = self.used_bytes() / self.len().max(1) + self.keys.unstored_key_bytes();
         let rows = self
             .space
             .batch_rows(self.state_types.iter().copied())
@@ -121,15 +121,15 @@ impl Table {
         if groups.is_empty() {
             return Ok(None);
         }
-        let mut columns = self.keys.keys(groups.clone())?;
+        let mut columns = self.keys.key_vectors(groups.clone())?;
         for (accumulator, _) in &mut self.accumulators {
             if finished {
-                columns.push(accumulator.finish(groups.clone())?)
+                columns.push(accumulator.finish(groups.clone())?.into())
             } else {
-                columns.extend(accumulator.export(groups.clone())?)
+                columns.extend(accumulator.export(groups.clone())?.into_iter().map(Vector::from))
             }
         }
-        Ok(Some(Batch::from_arrays(columns, groups.len())))
+        Ok(Some(Batch::new(columns, groups.len())))
     }
 
     /// Hands every group's state to `write`, and clears the table.

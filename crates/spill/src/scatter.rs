@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::key::{Layout, Packed, Packer, Purpose};
+use cupful_column::key::{Layout, Packed, Packer};
 use cupful_column::simd::prefetch_at;
 use cupful_column::{Batch, Buffer, DataType, KIB, MIB, Result, copy_text, prefetch_text};
 
@@ -80,7 +80,7 @@ impl Scatter {
         Self {
             space: space.clone(),
             types: types.clone(),
-            packer: Packer::new(&space.pool, types, Purpose::Rows, grant_bytes / 4),
+            packer: Packer::for_rows(&space.pool, types, grant_bytes / 4),
             layouts: Vec::new(),
             coded_heap_bytes: 0,
             gaps: vec![CLOSED; fan_out],
@@ -98,10 +98,7 @@ impl Scatter {
 
     /// Like [`Self::single`], for rows too few to repay a dictionary.
     pub fn without_dictionaries(space: &Arc<Workspace>, types: &Arc<[DataType]>) -> Self {
-        Self {
-            packer: Packer::new(&space.pool, types, Purpose::Rows, 0),
-            ..Self::single(space, types)
-        }
+        Self { packer: Packer::for_rows(&space.pool, types, 0), ..Self::single(space, types) }
     }
 
     /// Marks the rows that follow. Scans merge the pages of several writers in order of this mark.
@@ -262,7 +259,7 @@ impl Scatter {
         self.seal_all()?;
         let Self { space, packer, layouts, types, outlets, .. } = self;
         let chains = outlets.iter().filter(|outlet| outlet.rows > 0).count();
-        let codec = Arc::new(Codec::new(&space, layouts, packer.into_dictionaries(), chains)?);
+        let codec = Arc::new(Codec::new(&space, layouts, packer.into_dictionaries()?, chains)?);
         let partition = |outlet: Outlet| {
             let segment = Segment { chain: outlet.chain, codec: codec.clone() };
             let segments = Vec::from_iter((outlet.rows > 0).then_some(segment));

@@ -64,7 +64,7 @@ fn dictionary(pool: &Pool, values: &Vector) -> Result<Option<(Array, Buffer<u32>
             return Ok(None);
         }
     }
-    Ok(Some((table.into_keys().remove(0), codes)))
+    Ok(Some((table.into_keys()?.remove(0), codes)))
 }
 
 pub(crate) enum Chunk {

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use super::interner::Interner;
+use super::interner::{Interner, find_codes};
 use super::lookup::{Attempt, Lookup, canonical};
 use super::words::{OpenWords, WordTable, direct_bits};
-use super::{CodeCache, Packer, Purpose};
+use super::{CodeCache, Packer};
 use crate::team::Shareable;
 use crate::{Array, Buffer, DataType, Dictionary, Pool, Result, Team, Vector};
 
@@ -95,18 +95,10 @@ impl KeyIndex {
     pub fn find(&self, cache: &mut CodeCache, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
         let Self { pool, words, hash_mask, .. } = self;
         let mut keys = canonical(pool, keys, 0..rows)?;
-        for (column, (key, interner)) in keys.iter_mut().zip(&self.interners).enumerate() {
-            if let Some(interner) = interner {
-                *key = codes(interner.find(cache, column, key)?).into();
-            }
-        }
+        find_codes(&self.interners, cache, &mut keys)?;
         let lookup = Lookup { pool, words, packer: self.packer.as_ref(), hash_mask: *hash_mask };
-        lookup.find(self.stored.iter().map(Array::cells), cache, keys, rows)
+        lookup.find(self.stored.iter().map(Array::cells), keys, rows)
     }
-}
-
-fn codes(codes: Buffer<u32>) -> Array {
-    Array::new(DataType::UInt32, codes, None)
 }
 
 /// Replaces text with codes, if it has few values.
@@ -115,9 +107,10 @@ fn code_text(pool: &Pool, key: &mut Vector) -> Result<Option<Interner>> {
         return Ok(None);
     }
     let mut interner = Interner::new(pool, key.data_type(), usize::MAX);
-    let Some(entries) = interner.intern(&key.base().clone().into())?.map(codes) else {
+    let Some(entries) = interner.intern(&key.base().clone().into())? else {
         return Ok(None);
     };
+    let entries = Array::new(DataType::UInt32, entries, None);
     *key = match key {
         Vector::Flat(_) => entries.into(),
         Vector::Constant(_, rows) => Vector::Constant(entries, *rows),
@@ -129,7 +122,7 @@ fn code_text(pool: &Pool, key: &mut Vector) -> Result<Option<Interner>> {
 /// A packer that makes one word of each of these keys, if any does.
 fn fit(pool: &Pool, team: Team<'_>, keys: &[Vector], rows: usize) -> Result<Option<Packer>> {
     let types = Vec::from_iter(keys.iter().map(Vector::data_type));
-    let shared = RwLock::new(Some(Packer::new(pool, &types, Purpose::Keys, 0)));
+    let shared = RwLock::new(Some(Packer::for_keys(pool, &types)));
     let admit = |start: usize| {
         let rows = start..rows.min(start + team.batch_rows);
         let (count, keys) = (rows.len(), canonical(pool, keys, rows)?);
@@ -168,7 +161,7 @@ impl Insertion<'_> {
     fn add(&self, rows: Range<usize>, next: usize, ids: &mut [u32]) -> Result<usize> {
         let (pool, keys) = (self.pool, canonical(self.pool, self.keys, rows.clone())?);
         if let Some(packer) = self.packer {
-            let (words, _) = packer.pack_known(&mut CodeCache::default(), &keys, rows.len())?;
+            let (words, _) = packer.pack_known(&keys, rows.len())?;
             return Ok(self.words.insert(&words, next, ids, |_, _| {}));
         }
         let (mut attempt, mut count) = (Attempt::new(pool, keys, rows.len(), self.hash_mask)?, 0);

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::KeyTable;
 use crate::array::gather;
-use crate::{Array, Buffer, DataType, Dictionary, Pool, Result, Vector};
+use crate::{Array, Buffer, Cells, DataType, Dictionary, Pool, Result, Vector};
 
 pub(super) const MAX_CODE_BITS: u32 = 16;
 /// The entries of a foreign dictionary are added in runs of this, to notice early that they do not fit.
@@ -13,6 +13,7 @@ const CHUNK_ENTRIES: usize = 1024;
 const MAX_ENTRY_BYTES: usize = 128;
 /// A larger dictionary misses the cache so often that its codes cost more than they save.
 const MAX_BYTES: usize = 1 << 20;
+const MIN_BYTES: usize = 16 << 10;
 /// Translations kept per column. Pages from several threads, each with its dictionary, alternate.
 const CACHED_DICTIONARIES: usize = 8;
 
@@ -91,12 +92,25 @@ impl Interner {
         }
     }
 
+    /// One for each text column, if `all_bytes` is enough to share among them.
+    pub fn for_each_text(pool: &Pool, types: &[DataType], all_bytes: usize) -> Vec<Option<Self>> {
+        let share = all_bytes / types.iter().filter(|data_type| data_type.is_view()).count().max(1);
+        let interner = |&data_type: &DataType| {
+            (data_type.is_view() && share >= MIN_BYTES).then(|| Self::new(pool, data_type, share))
+        };
+        types.iter().map(interner).collect()
+    }
+
+    pub fn entries(&self) -> Cells<'_> {
+        self.table.first_cells()
+    }
+
     pub fn used_bytes(&self) -> usize {
         self.table.used_bytes()
     }
 
     pub fn longest(&self) -> usize {
-        self.table.cells(0).longest
+        self.entries().longest
     }
 
     /// The code of each row, or `None` if the dictionary has filled.
@@ -118,13 +132,13 @@ impl Interner {
         })
     }
 
+    /// The code of each row, however large the dictionary gets.
+    pub fn intern_regardless(&mut self, vector: &Vector) -> Result<Buffer<u32>> {
+        self.table.insert(std::slice::from_ref(vector), vector.len())
+    }
+
     /// The code of each row, or `NO_ROW`.
-    pub fn find(
-        &self,
-        cache: &mut CodeCache,
-        column: usize,
-        vector: &Vector,
-    ) -> Result<Buffer<u32>> {
+    fn find(&self, cache: &mut CodeCache, column: usize, vector: &Vector) -> Result<Buffer<u32>> {
         let look_up = |values: &Vector| {
             self.table
                 .find(&mut CodeCache::default(), std::slice::from_ref(values), values.len())
@@ -135,7 +149,21 @@ impl Interner {
             .unwrap_or_else(|| Buffer::new(&self.pool)))
     }
 
-    pub fn into_values(self) -> Array {
-        self.table.into_keys().remove(0)
+    pub fn into_values(self) -> Result<Array> {
+        Ok(self.table.into_keys()?.remove(0))
     }
+}
+
+/// Replaces each key that has an interner with its codes.
+pub(super) fn find_codes<'a>(
+    interners: impl IntoIterator<Item = &'a Option<Interner>>,
+    cache: &mut CodeCache,
+    keys: &mut [Vector],
+) -> Result<()> {
+    for (column, (key, interner)) in keys.iter_mut().zip(interners).enumerate() {
+        if let Some(interner) = interner {
+            *key = Array::new(DataType::UInt32, interner.find(cache, column, key)?, None).into();
+        }
+    }
+    Ok(())
 }

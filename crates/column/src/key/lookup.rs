@@ -1,7 +1,7 @@
 //! Finds keys by their words. A packed key is its word; a hashed one is checked, and tries the next word if it lost a collision.
 
+use super::Packer;
 use super::words::WordTable;
-use super::{CodeCache, Packer};
 use crate::compare::mark_different;
 use crate::hash::hash_rows;
 use crate::select::flagged;
@@ -19,7 +19,6 @@ impl Lookup<'_> {
     pub fn find<'a>(
         &self,
         stored: impl Iterator<Item = Cells<'a>> + Clone,
-        cache: &mut CodeCache,
         keys: Vec<Vector>,
         rows: usize,
     ) -> Result<Buffer<u32>> {
@@ -29,7 +28,7 @@ impl Lookup<'_> {
         }
         let mut ids = Buffer::scratch(pool, rows)?;
         if let Some(packer) = self.packer {
-            let (words, outside) = packer.pack_known(cache, &keys, rows)?;
+            let (words, outside) = packer.pack_known(&keys, rows)?;
             self.words.find(&words, &mut ids);
             if let Some(outside) = outside {
                 ids.iter_mut()

@@ -5,11 +5,12 @@ mod interner;
 mod layout;
 mod lookup;
 mod packer;
+mod stored;
 mod table;
 mod words;
 
 pub use index::KeyIndex;
 pub use interner::CodeCache;
 pub use layout::Layout;
-pub use packer::{Packed, Packer, Purpose};
+pub use packer::{Packed, Packer};
 pub use table::KeyTable;

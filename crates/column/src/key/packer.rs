@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use super::CodeCache;
 use super::interner::{Interner, MAX_CODE_BITS};
 use super::layout::{ColumnLayout, Form, Lane, Layout, NULL_LANE, squeeze_head};
 use crate::simd::writing;
@@ -12,10 +11,9 @@ use crate::{Array, Buffer, DataType, Pool, Result, Vector, View, with_integer, w
 
 /// After so many layouts, rows are packed at full width, so that the layouts kept stay few.
 const MAX_ROW_LAYOUTS: usize = 24;
-const MIN_DICTIONARY_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+enum Purpose {
     /// Every bit counts, since it may decide whether the key is its own slot.
     Keys,
     /// Lanes get spare bits, since each change of layout ends the pages being filled.
@@ -40,13 +38,11 @@ pub struct Packer {
 
 impl Packer {
     /// The dictionaries of all text columns together stay near `dictionary_bytes`.
-    pub fn new(pool: &Pool, types: &[DataType], purpose: Purpose, dictionary_bytes: usize) -> Self {
-        let share =
-            dictionary_bytes / types.iter().filter(|data_type| data_type.is_view()).count().max(1);
-        let is_coded = |data_type: DataType| data_type.is_view() && share >= MIN_DICTIONARY_BYTES;
-        let column = |&data_type: &DataType| {
+    pub fn for_rows(pool: &Pool, types: &[DataType], dictionary_bytes: usize) -> Self {
+        let interners = Interner::for_each_text(pool, types, dictionary_bytes);
+        let column = |(&data_type, interner): (&DataType, &Option<_>)| {
             let form = match data_type.is_view() {
-                true if is_coded(data_type) => Form::Coded,
+                true if interner.is_some() => Form::Coded,
                 true => Form::Inline,
                 false => Form::Fixed,
             };
@@ -54,15 +50,17 @@ impl Packer {
         };
         Self {
             pool: pool.clone(),
-            purpose,
-            layout: Arc::new(Layout::new(types.iter().map(column).collect())),
+            purpose: Purpose::Rows,
+            layout: Arc::new(Layout::new(types.iter().zip(&interners).map(column).collect())),
             fitted: vec![[false; 3]; types.len()],
-            interners: types
-                .iter()
-                .map(|&kind| is_coded(kind).then(|| Interner::new(pool, kind, share)))
-                .collect(),
+            interners,
             changes: 0,
         }
+    }
+
+    /// It has no dictionaries: a table codes its own text.
+    pub(super) fn for_keys(pool: &Pool, types: &[DataType]) -> Self {
+        Self { purpose: Purpose::Keys, ..Self::for_rows(pool, types, 0) }
     }
 
     pub fn layout(&self) -> &Arc<Layout> {
@@ -84,12 +82,11 @@ impl Packer {
     }
 
     /// The dictionaries that coded columns refer to, in any layout so far.
-    pub fn into_dictionaries(self) -> Vec<Option<Array>> {
+    pub fn into_dictionaries(self) -> Result<Vec<Option<Array>>> {
+        let used = |interner: Option<Interner>| interner.filter(|own| own.entries().len > 0);
         self.interners
             .into_iter()
-            .map(|interner| {
-                interner.map(Interner::into_values).filter(|entries| !entries.is_empty())
-            })
+            .map(|own| used(own).map(Interner::into_values).transpose())
             .collect()
     }
 
@@ -121,7 +118,7 @@ impl Packer {
                         &mut changed.get_or_insert_with(|| layout.columns.clone())[index].lanes;
                     lanes[which] = match (which, column.form) {
                         (NULL_LANE, _) => Lane { base: 0, bits: 1, offset: 0 },
-                        (_, Form::Coded) => widen_codes(values, spare_bits),
+                        (_, Form::Coded) => widen_codes(values),
                         _ => widen(fitted.then_some(lane), values, spare_bits, most_bits(column)),
                     };
                     *fitted = true;
@@ -144,35 +141,28 @@ impl Packer {
 
     /// Whether the layout can express these keys, and every later one will.
     pub(super) fn holds(&self, keys: &[Vector], rows: usize) -> Result<bool> {
-        Ok(self.fitted.iter().all(|lanes| lanes[0])
-            && self.pack_known(&mut CodeCache::default(), keys, rows)?.1.is_none())
+        Ok(self.fitted.iter().all(|lanes| lanes[0]) && self.pack_known(keys, rows)?.1.is_none())
     }
 
     /// Packs keys with the layout as it is, and flags the rows that it cannot express, if any.
     pub(super) fn pack_known(
         &self,
-        cache: &mut CodeCache,
         keys: &[Vector],
         rows: usize,
     ) -> Result<(Buffer<u64>, Option<Buffer<u8>>)> {
         let pool = &self.pool;
         let (mut words, mut scratch) = (Buffer::zeroed(pool, rows)?, Buffer::scratch(pool, rows)?);
         let (mut outside, mut any_outside) = (Buffer::<u8>::zeroed(pool, rows)?, false);
-        for (index, (key, column)) in keys.iter().zip(&self.layout.columns).enumerate() {
-            let input = match (column.form, &self.interners[index]) {
-                (Form::Coded, Some(interner)) => Input::Codes(interner.find(cache, index, key)?),
-                _ => Input::Values(key.flatten(pool)?),
-            };
-            if let Input::Values(array) = &input
-                && array.longest() > View::MAX_INLINE
-            {
+        for (key, column) in keys.iter().zip(&self.layout.columns) {
+            let array = key.flatten(pool)?;
+            if array.longest() > View::MAX_INLINE {
                 let views = array.values::<View>();
                 array
                     .validity()
                     .for_each_valid(rows, |row| outside[row] |= u8::from(!views[row].is_inline()));
                 any_outside = true;
             }
-            input.for_each_lane(column, [true; 3], &mut scratch, |which, values| {
+            Input::Values(array).for_each_lane(column, [true; 3], &mut scratch, |which, values| {
                 let lane = column.lanes[which];
                 if !lane.deposit(values, &mut words) {
                     any_outside = true;
@@ -289,9 +279,9 @@ fn whole_lane(bits: u32) -> Lane {
     Lane { base: if bits == 64 { 0 } else { -1 << (bits - 1) }, bits, offset: 0 }
 }
 
-fn widen_codes(codes: &[u64], spare_bits: u32) -> Lane {
+fn widen_codes(codes: &[u64]) -> Lane {
     let needed = 64 - codes.iter().fold(0, |all, code| all | code).leading_zeros();
-    Lane { base: 0, bits: (needed + 2 * spare_bits).min(MAX_CODE_BITS), offset: 0 }
+    Lane { base: 0, bits: (needed + 2).min(MAX_CODE_BITS), offset: 0 }
 }
 
 /// A lane that holds `values` and all that `old` did, with its slack where the values are heading.
