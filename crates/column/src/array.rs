@@ -226,7 +226,8 @@ impl Array {
     }
 }
 
-pub(crate) fn gather<T: Pod>(pool: &Pool, values: &[T], rows: &[u32]) -> Result<Buffer<T>> {
+/// The values at these rows.
+pub fn gather<T: Pod>(pool: &Pool, values: &[T], rows: &[u32]) -> Result<Buffer<T>> {
     // One check for all rows leaves a loop with no branch.
     let most = crate::simd::vectorized(
         #[inline(always)]

@@ -27,7 +27,7 @@ mod value;
 mod vector;
 mod view;
 
-pub use array::{Array, Cells, NO_ROW};
+pub use array::{Array, Cells, NO_ROW, gather};
 pub use assembly::{Assembly, Span};
 pub use batch::{Batch, BatchBuilder};
 pub use bitmap::{Bitmap, Validity};

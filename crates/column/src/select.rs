@@ -62,6 +62,14 @@ pub fn rows_where<T: Copy>(
     flagged(pool, &crate::simd::collect(pool, values.iter().map(|&value| u8::from(passes(value))))?)
 }
 
+/// The rows at these `places` among those `selected`, or among all.
+pub fn within(selected: Option<Buffer<u32>>, mut places: Buffer<u32>) -> Buffer<u32> {
+    if let Some(rows) = selected {
+        places.iter_mut().for_each(|place| *place = rows[*place as usize]);
+    }
+    places
+}
+
 /// Follows some columns from batch to batch, to tell where their values change.
 #[derive(Default)]
 pub struct Changes {

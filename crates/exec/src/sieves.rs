@@ -191,13 +191,10 @@ impl Sifter {
         }
         let column = batch.column(self.column);
         let keys = selected.as_ref().map_or(Ok(column.clone()), |rows| column.take(pool, rows))?;
-        let mut passed = self.sieve.select(pool, &keys)?;
+        let passed = self.sieve.select(pool, &keys)?;
         if passed.len() * 100 > keys.len() * MAX_PASSING_PERCENT {
             self.resting = RESTED_BATCHES;
         }
-        if let Some(rows) = selected {
-            passed.iter_mut().for_each(|place| *place = rows[*place as usize]);
-        }
-        Ok(Some(passed))
+        Ok(Some(cupful_column::select::within(selected, passed)))
     }
 }

@@ -269,9 +269,7 @@ impl Rows<'_> {
             codes = expand(codes, valid, self.count, null_code)?;
         }
         match self.selected {
-            Some(selected) => {
-                Buffer::collect(self.pool, selected.iter().map(|&row| codes[row as usize]))
-            }
+            Some(selected) => cupful_column::gather(self.pool, &codes, selected),
             None => Ok(codes),
         }
     }

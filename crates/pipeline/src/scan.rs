@@ -1,9 +1,11 @@
 //! What a query asks of a file reader, so that it converts only the columns and rows that are needed.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use cupful_column::compare::comparator;
+use cupful_column::select::within;
 use cupful_column::{Array, Batch, Buffer, Pool, Result, Value, Vector};
 
 /// Gives the rows of a batch that pass.
@@ -110,7 +112,13 @@ impl ScanRequest {
     }
 
     pub fn picker(&self, pool: &Pool) -> Result<Picker> {
+        let steps = self.filters.iter().map(|filter| &filter.fields).chain([&self.fields]);
+        let uses =
+            steps.enumerate().flat_map(|(step, own)| own.iter().map(move |&field| (field, step)));
+        let mut last_steps = BTreeMap::new();
+        last_steps.extend(uses);
         Ok(Picker {
+            last_steps,
             pool: pool.clone(),
             predicates: self.filters.iter().map(|filter| (filter.open)()).collect::<Result<_>>()?,
             request: self.clone(),
@@ -123,6 +131,8 @@ pub struct Picker {
     pool: Pool,
     request: ScanRequest,
     predicates: Vec<Predicate>,
+    /// For each field, the last filter that reads it. The output counts as one more.
+    last_steps: BTreeMap<usize, usize>,
 }
 
 impl Picker {
@@ -134,38 +144,34 @@ impl Picker {
     ) -> Result<Batch> {
         let (pool, ScanRequest { fields, filters, monitor, .. }) = (&self.pool, &self.request);
         monitor.count_scanned(rows);
-        let (mut loaded, mut selected) = (Vec::<(usize, Vector)>::new(), None::<Buffer<u32>>);
-        let mut batch_of = |fields: &[usize],
-                            loaded: &[(usize, Vector)],
-                            selected: Option<&[u32]>| {
-            let column = |&field: &usize| match loaded.iter().find(|(known, _)| *known == field) {
-                Some((_, vector)) => Ok(vector.clone()),
-                None => load(field, selected),
+        let (mut loaded, mut selected) = (BTreeMap::new(), None::<Buffer<u32>>);
+        let mut batch_of =
+            |fields: &[usize], loaded: &BTreeMap<usize, Vector>, selected: Option<&[u32]>| {
+                let column = |&field: &usize| match loaded.get(&field) {
+                    Some(vector) => Ok(vector.clone()),
+                    None => load(field, selected),
+                };
+                fields
+                    .iter()
+                    .map(column)
+                    .collect::<Result<_>>()
+                    .map(|columns| Batch::new(columns, selected.map_or(rows, <[u32]>::len)))
             };
-            fields
-                .iter()
-                .map(column)
-                .collect::<Result<_>>()
-                .map(|columns| Batch::new(columns, selected.map_or(rows, <[u32]>::len)))
-        };
         for (index, (filter, predicate)) in filters.iter().zip(&mut self.predicates).enumerate() {
             let tested = batch_of(&filter.fields, &loaded, selected.as_deref())?;
             let passed = (tested.rows() > 0).then(|| predicate(&tested)).transpose()?;
             let passed = passed.filter(|passed| passed.len() < tested.rows());
-            loaded.retain(|(field, _)| !filter.fields.contains(field));
-            loaded.extend(filter.fields.iter().copied().zip(tested.into_columns()));
-            let Some(mut passed) = passed else { continue };
-            let later = &filters[index + 1..];
-            loaded.retain(|(field, _)| {
-                fields.contains(field) || later.iter().any(|filter| filter.fields.contains(field))
-            });
-            for (_, vector) in &mut loaded {
+            for (&field, vector) in filter.fields.iter().zip(tested.into_columns()) {
+                match self.last_steps[&field] > index {
+                    true => loaded.insert(field, vector),
+                    false => loaded.remove(&field),
+                };
+            }
+            let Some(passed) = passed else { continue };
+            for vector in loaded.values_mut() {
                 *vector = vector.take(pool, &passed)?;
             }
-            if let Some(rows) = selected {
-                passed.iter_mut().for_each(|place| *place = rows[*place as usize]);
-            }
-            selected = Some(passed);
+            selected = Some(within(selected, passed));
         }
         batch_of(fields, &loaded, selected.as_deref())
     }

@@ -376,4 +376,17 @@ impl Node {
             | Self::Shared { .. } => Vec::new(),
         }
     }
+
+    /// The columns that it computes with, or copies under other ids.
+    pub fn columns_read(&mut self) -> Vec<ColumnId> {
+        let mut read = Vec::from_iter(self.exprs_mut().iter().flat_map(|expr| expr.columns()));
+        match self {
+            Self::Union(columns) | Self::Interleave(columns) | Self::Recursive { columns, .. } => {
+                read.extend(columns.iter().flat_map(|(_, sources)| sources))
+            }
+            Self::Shared { columns, .. } => read.extend(columns.iter().map(|(_, source)| source)),
+            _ => {}
+        }
+        read
+    }
 }

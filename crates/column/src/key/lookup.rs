@@ -4,7 +4,7 @@ use super::Packer;
 use super::words::WordTable;
 use crate::compare::mark_different;
 use crate::hash::hash_rows;
-use crate::select::flagged;
+use crate::select::{flagged, within};
 use crate::{Buffer, Cells, NO_ROW, Pool, Result, Vector};
 
 pub(super) struct Lookup<'a> {
@@ -95,15 +95,14 @@ impl Attempt {
             mark_different(key.flatten(pool)?.cells(), stored, &candidates, &mut differs);
         }
         differs.iter_mut().zip(found).for_each(|(differs, &id)| *differs &= u8::from(id != NO_ROW));
-        let mut losers = flagged(pool, &differs)?;
+        let losers = flagged(pool, &differs)?;
         if losers.is_empty() {
             return Ok(true);
         }
         self.keys = self.keys.iter().map(|key| key.take(pool, &losers)).collect::<Result<_>>()?;
         let next = |&row: &u32| self.words[row as usize].wrapping_add(1);
         self.words = Buffer::collect(pool, losers.iter().map(next))?;
-        losers.iter_mut().for_each(|row| *row = self.place(*row as usize) as u32);
-        self.rows = Some(losers);
+        self.rows = Some(within(self.rows.take(), losers));
         Ok(false)
     }
 }

@@ -7,6 +7,8 @@ mod lookup;
 mod packer;
 mod stored;
 mod table;
+#[cfg(test)]
+mod tests;
 mod words;
 
 pub use index::KeyIndex;

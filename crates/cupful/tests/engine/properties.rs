@@ -64,10 +64,14 @@ fn normalise(rows: &mut [Row]) {
 }
 
 pub fn check(make: impl Fn(&mut Dice, &Path) -> Table) {
+    check_tuned(tuning(), make)
+}
+
+fn check_tuned(tuning: impl Strategy<Value = Tuning>, make: impl Fn(&mut Dice, &Path) -> Table) {
     let config = config();
     let (cases, spilled) = (config.cases, Counter::new(0));
     let outcome = TestRunner::new(config).run(
-        &(any::<u64>(), tuning(), 1..5usize, prop::option::weighted(0.3, 1..6usize)),
+        &(any::<u64>(), tuning, 1..5usize, prop::option::weighted(0.3, 1..6usize)),
         |(seed, tuning, threads, partitions)| {
             let folder = tempfile::tempdir()?;
             let session = match partitions {
@@ -123,6 +127,22 @@ fn aggregates_match_the_reference() {
 fn joins_match_the_reference() {
     check(|dice, folder| {
         let (left, right) = (Table::random(dice, folder, 150), Table::random(dice, folder, 150));
+        joined(dice, left, right)
+    });
+}
+
+#[test]
+fn joins_with_a_table_that_threads_build_together_match_the_reference() {
+    let tuning = (4..9usize, prop::sample::select(vec![u64::MAX, 0xf00])).prop_map(
+        |(batch_rows, hash_mask)| Tuning {
+            batch_rows,
+            hash_mask,
+            max_hold_bytes: usize::MAX,
+            ..Tuning::tiny()
+        },
+    );
+    check_tuned(tuning, |dice, folder| {
+        let (left, right) = (Table::random(dice, folder, 300), Table::random(dice, folder, 300));
         joined(dice, left, right)
     });
 }

@@ -34,16 +34,11 @@ impl Readers {
             *kind = JoinKind::Semi;
             plan.inputs.swap(unread, 1);
         }
-        self.used.extend(plan.node.exprs_mut().into_iter().flat_map(|expr| expr.columns()));
-        match &plan.node {
-            Node::Union(columns) | Node::Interleave(columns) | Node::Recursive { columns, .. } => {
-                self.used.extend(columns.iter().flat_map(|(_, sources)| sources))
-            }
-            Node::Shared { id, columns, .. } => {
-                self.used.extend(columns.iter().map(|(_, source)| source));
-                self.counted.extend((!is_set).then_some(id));
-            }
-            _ => {}
+        self.used.extend(plan.node.columns_read());
+        if let Node::Shared { id, .. } = plan.node
+            && !is_set
+        {
+            self.counted.insert(id);
         }
         for (index, input) in plan.inputs.iter_mut().enumerate().rev() {
             let is_set = match (&plan.node, index) {

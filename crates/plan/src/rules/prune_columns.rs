@@ -30,9 +30,7 @@ fn prune(plan: &mut Plan, used: &mut BTreeSet<ColumnId>) {
                 keys.retain(|(id, key)| used.contains(id) || !key.is_constant());
             }
         }
-        Node::Recursive { columns, .. } | Node::Interleave(columns) => {
-            used.extend(columns.iter().flat_map(|(_, sources)| sources))
-        }
+
         Node::Window { windows, .. } => {
             windows.retain(|(id, _)| used.contains(id));
             if windows.is_empty() {
@@ -40,17 +38,11 @@ fn prune(plan: &mut Plan, used: &mut BTreeSet<ColumnId>) {
                 return prune(plan, used);
             }
         }
-        Node::Union(columns) => {
-            columns.retain(|(column, _)| used.contains(&column.id));
-            used.extend(columns.iter().flat_map(|(_, sources)| sources));
-        }
-        Node::Shared { columns, .. } => {
-            columns.retain(|(column, _)| used.contains(&column.id));
-            used.extend(columns.iter().map(|(_, source)| source));
-        }
+        Node::Union(columns) => columns.retain(|(column, _)| used.contains(&column.id)),
+        Node::Shared { columns, .. } => columns.retain(|(column, _)| used.contains(&column.id)),
         _ => {}
     }
-    used.extend(plan.node.exprs_mut().into_iter().flat_map(|expr| expr.columns()));
+    used.extend(plan.node.columns_read());
     if let Node::Scan { columns, .. } = &mut plan.node {
         columns.retain(|(column, _)| used.contains(&column.id));
     }
