@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use cupful_column::key::CodeCache;
-use cupful_column::{Batch, Buffer, NO_ROW, Result};
-use cupful_pipeline::{Operator, Stage};
-use cupful_spill::Workspace;
+use cupful_column::{Batch, Buffer, NO_ROW, Result, Vector};
+use cupful_pipeline::{Context, Operator, Stage};
+use cupful_spill::Partition;
 
 use crate::AsofSpec;
 use crate::spec::Candidates;
@@ -16,8 +16,10 @@ pub(crate) struct Lookup(Arc<(Arc<AsofSpec>, Batch, Timeline)>);
 
 impl Lookup {
     /// The last column of `right` is its row number.
-    pub fn new(space: &Workspace, spec: &Arc<AsofSpec>, right: Batch) -> Result<Self> {
-        let timeline = Timeline::new(space, spec, &right, Some(spec.right_types.len()))?;
+    pub fn new(context: &Context, spec: &Arc<AsofSpec>, right: &Partition) -> Result<Self> {
+        let team = context.team(right.rows());
+        let right = right.load_coded(context, team)?;
+        let timeline = Timeline::new(context, team, spec, &right, Some(spec.right_types.len()))?;
         Ok(Self(Arc::new((spec.clone(), right, timeline))))
     }
 }
@@ -56,9 +58,17 @@ impl Operator for Prober {
             &spec.times(pool, &left)?,
             spec.ways().iter().map(candidates).collect::<Result<_>>()?,
         )?;
-        self.output = Some(spec.pair(pool, left, matches, |column, rows| {
-            Ok(right.column(column).base().take_or_null(pool, rows)?.into())
-        })?);
+        self.output =
+            Some(spec.pair(pool, left, matches, |column, rows| match right.column(column) {
+                Vector::Flat(array) => array.take_or_null(pool, rows).map(Vector::from),
+                coded => {
+                    let entry = |&row: &u32| {
+                        if row == NO_ROW { row } else { coded.base_row(row as usize) as u32 }
+                    };
+                    let entries = Buffer::collect(pool, rows.iter().map(entry))?;
+                    coded.base().take_or_null(pool, &entries).map(Vector::from)
+                }
+            })?);
         Ok(())
     }
 

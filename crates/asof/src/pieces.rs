@@ -153,7 +153,8 @@ impl Pairs {
         left: Batch,
         right: &Partition,
     ) -> Result<Self> {
-        let (pool, timeline) = (&space.pool, Timeline::new(space, spec, &left, None)?);
+        let (pool, timeline) =
+            (&space.pool, Timeline::new(space, cupful_column::Team::ALONE, spec, &left, None)?);
         let matches = spec.choose(
             &timeline.times,
             with_time!(timeline.times, T => best_offers::<T>(space, spec, &timeline, right)?),

@@ -69,7 +69,7 @@ pub fn asof_join(
                 vec![Spool::collect(context, left, &spec.left_types)?],
             );
         }
-        return Ok(left.then(Lookup::new(context, &spec, right.load(context)?)?));
+        return Ok(left.then(Lookup::new(context, &spec, right)?));
     }
     if rights.len() < fan_out {
         rights = Shuffle::split(context, &rights[0], router.clone(), max_bytes)?;

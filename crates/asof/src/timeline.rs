@@ -1,9 +1,9 @@
 //! One side in memory, sorted by key and time, in which rows of the other side find their place.
 
-use cupful_column::key::{CodeCache, KeyTable};
+use cupful_column::key::{CodeCache, KeyIndex};
 use cupful_column::search::{LANES, in_lanes, split_points};
-use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Native, Result, Vector};
-use cupful_sort::{SortKey, group_rows, sorted_rows};
+use cupful_column::{Array, Batch, Buffer, NO_ROW, Native, Result, Team, Vector};
+use cupful_sort::{Arrangement, arrange};
 use cupful_spill::Workspace;
 
 use crate::AsofSpec;
@@ -13,7 +13,7 @@ use crate::spec::with_time;
 pub(crate) const ROW_BYTES: usize = 64;
 
 pub(crate) struct Timeline {
-    keys: KeyTable,
+    keys: KeyIndex,
     /// Each key's positions, without its null times.
     pub ranges: Buffer<[u32; 2]>,
     /// The batch's row at each position.
@@ -25,28 +25,19 @@ impl Timeline {
     /// Rows that tie are in order of the `tie_breaker` column if there is one.
     pub fn new(
         space: &Workspace,
+        team: Team<'_>,
         spec: &AsofSpec,
         batch: &Batch,
         tie_breaker: Option<usize>,
     ) -> Result<Self> {
-        let pool = &space.pool;
-        let mut keys = space.key_table(
-            &spec.left_types[..spec.key_count],
-            batch.flat_bytes().max(cupful_column::MIB),
-        );
-        let ids = keys.insert(&batch.columns()[..spec.key_count], batch.rows())?;
-        let (times, starts) = (spec.times(pool, batch)?, group_rows(pool, &ids, keys.len())?.1);
-        let mut ranges = Buffer::collect(pool, starts.windows(2).map(|pair| [pair[0], pair[1]]))?;
-        times.validity().for_each_null(batch.rows(), |row| ranges[ids[row] as usize][1] -= 1);
-        let mut columns = vec![Array::new(DataType::UInt32, ids, None), times];
-        columns.extend(Vector::flatten_all(pool, &batch.pick(tie_breaker.as_slice()))?);
-        let rows = sorted_rows(
-            pool,
-            &columns,
-            batch.rows(),
-            &(0..columns.len()).map(SortKey::ascending).collect::<Vec<_>>(),
-        )?;
-        Ok(Self { keys, ranges, times: columns[1].take(pool, &rows)?, rows })
+        let (pool, keys) = (&space.pool, batch.columns()[..spec.key_count].to_vec());
+        let (keys, ids) = KeyIndex::new(pool, team, (keys, batch.rows()), space.tuning.hash_mask)?;
+        let times = spec.times(pool, batch)?;
+        let mut sorted_by = vec![times.clone()];
+        sorted_by.extend(Vector::flatten_all(pool, &batch.pick(tie_breaker.as_slice()))?);
+        let Arrangement { order, ranges } = arrange(pool, team, (ids, keys.len()), sorted_by)?;
+        let rows = order.map_or_else(|| Buffer::collect(pool, 0..batch.rows() as u32), Ok)?;
+        Ok(Self { keys, ranges, times: times.take_with(pool, team, &rows)?, rows })
     }
 
     /// For each row of `other`: the position of the first later row with its key, or with `forward`

@@ -3,7 +3,6 @@
 //! If it fits, it becomes a shared table and the other side streams past. If not, the other side is
 //! stored too, and partitions are joined pair by pair, each building on its smaller half.
 
-mod arrange;
 mod column;
 mod order;
 mod pairs;

@@ -41,9 +41,10 @@ pub fn join(
     if drops_unmatched && firsts.iter().all(|partition| partition.rows() == 0) {
         return Ok(Pipeline::from_batches(Vec::new()));
     }
-    let second = second(drops_unmatched.then_some(&firsts))?;
+    let mut second = second(drops_unmatched.then_some(&firsts))?;
     if table_bytes(&spec, first_side, &firsts) <= max_bytes {
-        return stream(context, &spec, first_side, firsts, (second, second_rows));
+        second.expected_rows = second.expected_rows.max(second_rows as u64);
+        return stream(context, &spec, first_side, firsts, second);
     }
     let first_rows = firsts.iter().map(Partition::rows).sum::<u64>() as f64;
     let max_bytes = max_shared_bytes(context, &spec, second_side, first_rows);
@@ -54,7 +55,7 @@ pub fn join(
             &spec,
             second_side,
             seconds,
-            (Pipeline::from_partitions(context, firsts), first_rows),
+            Pipeline::from_partitions(context, firsts),
         );
     }
     let mut inputs = [firsts, seconds];
@@ -131,7 +132,7 @@ fn stream(
     spec: &Arc<JoinSpec>,
     side: Side,
     build: Vec<Partition>,
-    (mut probe, probe_rows): (Pipeline, f64),
+    mut probe: Pipeline,
 ) -> Result<Pipeline> {
     let table_bytes = table_bytes(spec, side, &build);
     let mut all = Partition::empty(build[0].types());
@@ -151,7 +152,8 @@ fn stream(
     let batch = all.load_coded(context, team)?;
     drop(all);
     let table = Arc::new(Table::new(context, team, spec, side, spec.emit(), batch)?);
-    let mut probed = probe.then(ProbeStage(table.clone()));
+    let (probe_rows, mut probed) =
+        (probe.expected_rows as f64, probe.then(ProbeStage(table.clone())));
     // A planner cannot know how often keys repeat. It is the better judge of how many find no match.
     probed.expected_rows = table.rows_per_key().map_or(0, |each| (probe_rows * each) as u64);
     if !table.tracks_matches() {

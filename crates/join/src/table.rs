@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use cupful_column::key::{CodeCache, KeyIndex};
-use cupful_column::select::rows_where;
-use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Pool, Result, Team, Vector};
-use cupful_spill::Workspace;
-
-use crate::arrange::{Arrangement, arrange};
 use crate::column::Column;
 use crate::order::{self, Extremes};
 use crate::spec::{Alone, Emit};
 use crate::{Inequality, JoinSpec, Output, Side};
+use cupful_column::key::{CodeCache, KeyIndex};
+use cupful_column::select::rows_where;
+use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Result, Team, Vector};
+use cupful_sort::arrange;
+use cupful_spill::Workspace;
 
 /// Comparing whole batches with each of so few rows is quicker than searching them.
 const MAX_UNSEARCHED_ROWS: usize = 6;
@@ -73,7 +72,11 @@ impl Table {
         }
         let sorted_by = searched.first().map(|inequality| &vectors[column_of(inequality)]);
         let sorted_by = sorted_by.map(|values| values.flatten_with(pool, team)).transpose()?;
-        let (mut order, ranges) = order_rows(pool, team, (ids, keys.len()), sorted_by)?;
+        let (mut order, mut ranges) = (None, None);
+        if sorted_by.is_some() || keys.len() < rows || !ids.is_sorted() {
+            let arranged = arrange(pool, team, (ids, keys.len()), Vec::from_iter(sorted_by))?;
+            (order, ranges) = (arranged.order, Some(arranged.ranges));
+        }
         if emit.pairs && *side.other().of(&emit.alone) != Alone::None {
             match &mut order {
                 Some(order) => order,
@@ -247,28 +250,6 @@ fn heap_bytes(batch: &Batch) -> usize {
     heaps.sort_by_key(|heap| heap.as_ptr());
     heaps.dedup_by_key(|heap| heap.as_ptr());
     heaps.iter().map(|heap| heap.allocated_bytes()).sum()
-}
-
-type Ranges = Buffer<[u32; 2]>;
-
-/// The rows in the table's order, unless they are so already, and [`Table::ranges`].
-fn order_rows(
-    pool: &Pool,
-    team: Team<'_>,
-    (ids, key_count): (Buffer<u32>, usize),
-    sorted_by: Option<Array>,
-) -> Result<(Option<Buffer<u32>>, Option<Ranges>)> {
-    if sorted_by.is_none() && key_count == ids.len() && ids.is_sorted() {
-        return Ok((None, None));
-    }
-    let ids = Array::new(DataType::UInt32, ids, None);
-    let Arrangement { order, starts } = arrange(pool, team, (&ids, key_count), sorted_by.as_ref())?;
-    let mut ranges = Buffer::collect(pool, starts.windows(2).map(|pair| [pair[0], pair[1]]))?;
-    if let Some(values) = sorted_by {
-        let ids = ids.values::<u32>();
-        values.validity().for_each_null(ids.len(), |row| ranges[ids[row] as usize][1] -= 1);
-    }
-    Ok((order, Some(ranges)))
 }
 
 /// Flags that several threads set.

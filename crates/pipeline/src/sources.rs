@@ -151,7 +151,10 @@ impl Pipeline {
 
     /// The rows of the partitions, one after another.
     pub fn from_partitions(space: &Arc<Workspace>, partitions: Vec<Partition>) -> Self {
-        Self::new(PartitionSource::new(space, partitions))
+        let source = PartitionSource::new(space, partitions);
+        let (rows, mut pipeline) = (source.rows, Self::new(source));
+        pipeline.expected_rows = rows;
+        pipeline
     }
 }
 

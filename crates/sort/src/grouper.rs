@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use cupful_column::key::KeyTable;
-use cupful_column::{Array, Batch, Buffer, DataType, MIB, Result, Vector};
+use cupful_column::{Array, Batch, Buffer, DataType, MIB, Result, Team};
 use cupful_pipeline::{Context, Needs, Pipeline, RowNumbers, Sink, Spool, Writer};
 use cupful_spill::{Partition, Piece, Shuffle, ShuffleWriter, Splitter, Workspace};
 
+use crate::memory::sorted_batch_rows;
 use crate::sorter::{SORT_ROW_BYTES, piece_bytes};
-use crate::{Groups, SortKey, Sorter, group_rows, sort, sorted_rows};
+use crate::{Groups, SortKey, Sorter, group_rows, sort};
 
 /// Smaller inputs stay one piece.
 const UNSPLIT_BYTES: usize = MIB;
@@ -226,7 +227,7 @@ impl GroupReader {
     }
 
     fn number(&mut self, piece: Piece) -> Result<(Batch, Buffer<u32>)> {
-        let batch = piece.inputs[0].load(&self.space)?;
+        let batch = piece.inputs[0].load_coded(&self.space, Team::ALONE)?;
         drop(piece);
         self.table.reset(self.table.len())?;
         let ids = self.table.insert(&batch.pick(&self.spec.keys), batch.rows())?;
@@ -249,12 +250,15 @@ impl GroupReader {
         let pool = &self.space.pool;
         let (mut rows, starts) = group_rows(pool, &ids, self.table.len())?;
         if !order.is_empty() && !self.spec.keys.is_empty() {
-            let mut columns = Vector::flatten_all(pool, batch.columns())?;
-            let keys: Vec<_> =
-                [SortKey::ascending(columns.len())].into_iter().chain(order).collect();
-            columns.push(Array::new(DataType::UInt32, ids, None));
+            let by_group = SortKey::ascending(batch.columns().len());
+            let numbered =
+                batch.clone().with_column(Array::new(DataType::UInt32, ids, None).into());
             rows.take();
-            rows = sorted_rows(pool, &columns, batch.rows(), &keys)?;
+            rows = sorted_batch_rows(
+                pool,
+                &numbered,
+                &Vec::from_iter([by_group].into_iter().chain(order)),
+            )?;
         }
         let starts = Buffer::collect(pool, starts.iter().map(|&start| u64::from(start)))?;
         let batch = batch.project(&Vec::from_iter(0..self.spec.types.len()));

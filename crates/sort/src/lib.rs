@@ -1,5 +1,6 @@
 //! Sorting: in memory, through the partitioned buffer, and group by group for other operators.
 
+mod arrange;
 mod grouper;
 mod groups;
 mod lanes;
@@ -10,6 +11,7 @@ mod sequence;
 mod sorter;
 mod top;
 
+pub use arrange::{Arrangement, arrange};
 pub use grouper::{GroupReader, GroupSorter, GroupSpec, Grouped, Unsorted};
 pub use groups::{Batches, Groups};
 pub use lanes::{RowOrder, SortKey, leading_words};

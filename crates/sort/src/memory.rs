@@ -5,7 +5,7 @@
 //! that tie are sorted again on the bits that follow. The index makes the sort stable.
 
 use cupful_column::simd::vectorized;
-use cupful_column::{Array, Buffer, Cells, Pool, Result};
+use cupful_column::{Array, Batch, Buffer, Cells, Pool, Result, Vector};
 
 use crate::lanes::Lane;
 use crate::{RowOrder, SortKey};
@@ -30,6 +30,18 @@ pub fn sorted_rows(
     let mut entries = Buffer::collect(pool, (0..rows).map(|row| row as u64))?;
     sort.refine(&mut entries, &mut Buffer::scratch(pool, rows)?, Lane::default(), 0);
     Buffer::collect(pool, entries.iter().map(|&entry| sort.row(entry) as u32))
+}
+
+/// Like [`sorted_rows`]. Only the columns that are keys are flattened.
+pub(crate) fn sorted_batch_rows(
+    pool: &Pool,
+    batch: &Batch,
+    keys: &[SortKey],
+) -> Result<Buffer<u32>> {
+    let columns =
+        Vector::flatten_all(pool, &batch.pick(&Vec::from_iter(keys.iter().map(|key| key.column))))?;
+    let keys = keys.iter().enumerate().map(|(column, &key)| SortKey { column, ..key });
+    sorted_rows(pool, &columns, batch.rows(), &Vec::from_iter(keys))
 }
 
 /// Orders rows by their dense group number, stably. Also returns where each group starts, and the end.

@@ -7,14 +7,15 @@
 
 use std::sync::Arc;
 
-use cupful_column::{Batch, Buffer, DataType, MIB, Result, Vector};
+use cupful_column::{Batch, DataType, MIB, Result, Team, Vector};
 use cupful_pipeline::{Context, Morsels, Needs, Pipeline, RowNumbers, Sink, Slices, Spool, Writer};
 use cupful_spill::{Partition, Shuffle, ShuffleWriter, Workspace, fan_out_for};
 
+use crate::SortKey;
+use crate::memory::sorted_batch_rows;
 use crate::presorted::{Presorted, PresortedWriter};
 use crate::ranges::RangeRouter;
 use crate::top::Top;
-use crate::{SortKey, sorted_rows};
 
 /// What sorting takes for each row, beside the row.
 pub(crate) const SORT_ROW_BYTES: usize = 20;
@@ -270,15 +271,11 @@ impl Morsels<Partition> for RangeSorter {
                 );
                 continue;
             }
-            let (rows, mut columns) = (
-                range.rows() as usize,
-                Vector::flatten_all(&space.pool, range.load(space)?.columns())?,
-            );
+            let batch = range.load_coded(space, Team::ALONE)?;
             drop(range);
-            let order: Buffer<u32> = sorted_rows(&space.pool, &columns, rows, &self.keys)?;
-            columns.pop();
+            let order = sorted_batch_rows(&space.pool, &batch, &self.keys)?;
             self.sorted = Some(Permuted {
-                batch: Batch::from_arrays(columns, rows),
+                batch: batch.project(&Vec::from_iter(0..batch.columns().len() - 1)),
                 order: order.freeze(),
                 next: 0,
             });

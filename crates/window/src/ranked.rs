@@ -54,8 +54,7 @@ fn evaluator(
         let stretch = match &mut stretch {
             Some(stretch) => stretch,
             none => {
-                let rows = start..values.len().min(end + 2 * (end - start));
-                let ranks = rank(&space, &values, rows, grant_bytes)?;
+                let ranks = rank(&space, &values, start..end, grant_bytes)?;
                 none.insert(Stretch::new(&space, ranks, grant_bytes))
             }
         };

@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use cupful_column::select::Changes;
 use cupful_column::{Array, Batch, Buffer, Builder, DataType, Result};
-use cupful_pipeline::{Context, Pipeline, Spool};
+use cupful_pipeline::{Context, Pipeline};
 use cupful_sort::{Sequence, SequenceWriter, SortKey, sort, sorted_rows};
-use cupful_spill::{Partition, Scatter, Tape, TapeWriter, Workspace};
+use cupful_spill::{Scatter, Tape, TapeWriter, Workspace};
 
 /// Beside its rank, a row's entry says whether it is null, and whether it equals the rank before.
 pub(crate) const IS_NULL: u64 = 1;
 pub(crate) const TIES_BEFORE: u64 = 2;
 pub(crate) const FLAG_BITS: u32 = 2;
+
+/// What ranking in memory takes for a row, beside two copies of its value.
+const SORTED_ROW_BYTES: usize = 24;
+/// Rows are read for ranking on disk in morsels of so many batches.
+const BATCHES_PER_MORSEL: usize = 16;
 
 /// Some rows' values by rank, and each row's entry by its position among them.
 #[derive(Clone)]
@@ -22,16 +27,25 @@ pub(crate) struct Ranks {
     pub entries: Tape<u64>,
 }
 
+/// Ranks `needed`, and up to twice as many rows after it, which later frames will need.
 pub(crate) fn rank(
     space: &Arc<Workspace>,
     values: &Sequence,
-    rows: Range<u64>,
+    needed: Range<u64>,
     grant_bytes: usize,
 ) -> Result<Ranks> {
-    let bytes = (rows.end - rows.start) * (values.longest() as u64 + 64);
-    match values.as_array().is_some() || bytes <= space.hold(grant_bytes) as u64 {
-        true => rank_in_memory(space, values, rows),
-        false => rank_on_disk(&Context::nested(space, grant_bytes), values, rows),
+    let width = needed.end - needed.start;
+    let row_bytes = SORTED_ROW_BYTES + 2 * (values.data_type().width() + values.longest());
+    let fitting = if values.as_array().is_some() {
+        u64::MAX
+    } else {
+        (space.hold(grant_bytes) / row_bytes) as u64
+    };
+    let rows = |count: u64| needed.start..values.len().min(needed.start + count);
+    // In memory is so much quicker that it is worth ranking each row several times.
+    match fitting >= (width + width / 4).min(values.len() - needed.start) {
+        true => rank_in_memory(space, values, rows(fitting.min(3 * width))),
+        false => rank_on_disk(&Context::nested(space, grant_bytes), values, rows(3 * width)),
     }
 }
 
@@ -81,50 +95,53 @@ fn rank_in_memory(
     Ok(Ranks { rows: all_rows, sorted, entries })
 }
 
+/// These rows' values, each beside its position.
+fn numbered(space: &Workspace, values: &Sequence, rows: Range<u64>) -> Pipeline {
+    let (pool, values) = (space.pool.clone(), values.clone());
+    let morsel_rows = BATCHES_PER_MORSEL * space.tuning.batch_rows;
+    let mut morsels = rows.clone().step_by(morsel_rows).map(move |start| {
+        let (pool, mut reader) = (pool.clone(), values.reader());
+        let mut rows = start..rows.end.min(start + morsel_rows as u64);
+        move || {
+            let first = rows.start;
+            let Some(array) = reader.next_array(&mut rows)? else { return Ok(None) };
+            let len = array.len();
+            let positions = Buffer::collect(&pool, (0..len).map(|row| first + row as u64))?;
+            Ok(Some(Batch::from_arrays([array, Array::new(DataType::Int64, positions, None)], len)))
+        }
+    });
+    Pipeline::from_generators(usize::MAX, move || Ok(morsels.next()))
+}
+
 pub(crate) fn rank_on_disk(
     context: &Context,
     values: &Sequence,
-    mut rows: Range<u64>,
+    rows: Range<u64>,
 ) -> Result<Ranks> {
-    let (space, all_rows): (&Arc<Workspace>, _) = (context, rows.clone());
-    let (pool, mut reader) = (space.pool.clone(), values.reader());
-    let sort_by_first = |input: Pipeline, types: [DataType; 2]| -> Result<Partition> {
-        Spool::collect(
-            context,
-            sort(context, input, &types, &[SortKey::ascending(0)], None)?,
-            &types,
-        )
-    };
-    let numbered = Pipeline::from_fn(move || {
-        let first = rows.start;
-        let Some(array) = reader.next_array(&mut rows)? else { return Ok(None) };
-        let (len, positions) =
-            (array.len(), Buffer::collect(&pool, (0..array.len()).map(|row| first + row as u64))?);
-        Ok(Some(Batch::from_arrays([array, Array::new(DataType::Int64, positions, None)], len)))
-    });
+    let space: &Arc<Workspace> = context;
+    let sort_by_first =
+        |input, types: [DataType; 2]| sort(context, input, &types, &[SortKey::ascending(0)], None);
     let (mut sorted, mut by_rank) = (
         SequenceWriter::new(space, values.data_type())?,
         Scatter::single(space, &[DataType::Int64; 2].into()),
     );
     let (mut rank, mut changes) = (0, Changes::default());
-    sort_by_first(numbered, [values.data_type(), DataType::Int64])?.for_each_batch(
-        space,
-        |batch| {
+    sort_by_first(numbered(space, values, rows.clone()), [values.data_type(), DataType::Int64])?
+        .for_each_in_order(context, |batch| {
             let array = batch.column(0).flatten(&space.pool)?;
             let entries =
                 Array::new(DataType::Int64, entries_of(space, &array, rank, &mut changes)?, None);
             sorted.append(&array)?;
             rank += batch.rows() as u64;
             by_rank.append(&batch.project(&[1]).with_column(entries.into()))
-        },
-    )?;
+        })?;
     let mut entries = TapeWriter::new(space, 0);
     sort_by_first(
         Pipeline::from_partitions(space, vec![by_rank.finish_single()?]),
         [DataType::Int64; 2],
     )?
-    .for_each_batch(space, |batch| {
+    .for_each_in_order(context, |batch| {
         entries.extend(batch.column(1).flatten(&space.pool)?.values())
     })?;
-    Ok(Ranks { rows: all_rows, sorted: sorted.finish()?, entries: entries.finish()? })
+    Ok(Ranks { rows, sorted: sorted.finish()?, entries: entries.finish()? })
 }

@@ -1,41 +1,50 @@
-//! Puts a table's rows in order: by the number of their key, and then by the column that is searched.
+//! Puts rows in order for searching: by the number of their key, and then by some columns.
 //!
 //! A team cuts the rows at sampled ones, and each member orders a part alone.
 
+use crate::{RowOrder, SortKey, group_rows, sorted_rows};
 use cupful_column::select::rows_where;
 use cupful_column::{Array, Buffer, DataType, Pool, Result, Team};
-use cupful_sort::{RowOrder, SortKey, group_rows, sorted_rows};
 
 const SAMPLES_PER_PART: usize = 32;
 /// A row's part is kept in a byte.
 const MAX_PARTS: usize = 256;
 
-pub(crate) struct Arrangement {
+pub struct Arrangement {
     /// Absent if the rows are in order already.
     pub order: Option<Buffer<u32>>,
-    /// Where each key's rows start, and the end.
-    pub starts: Buffer<u32>,
+    /// Each key's positions, without those where the first column is null.
+    pub ranges: Buffer<[u32; 2]>,
 }
 
-/// `ids` are the numbers of the rows' keys, of which there are `key_count`.
-pub(crate) fn arrange(
+/// `ids` are the numbers of the rows' keys, of which there are `key_count`. Ties keep their order.
+pub fn arrange(
     pool: &Pool,
     team: Team<'_>,
-    (ids, key_count): (&Array, usize),
-    searched: Option<&Array>,
+    (ids, key_count): (Buffer<u32>, usize),
+    sorted_by: Vec<Array>,
 ) -> Result<Arrangement> {
-    let numbers = ids.values::<u32>();
-    if searched.is_none() && numbers.is_sorted() {
+    let columns =
+        Vec::from_iter([Array::new(DataType::UInt32, ids, None)].into_iter().chain(sorted_by));
+    let ids = columns[0].values::<u32>();
+    if columns.len() == 1 && ids.is_sorted() {
         let mut starts = Buffer::zeroed(pool, key_count + 1)?;
-        numbers.iter().zip(1..).for_each(|(&id, end)| starts[id as usize + 1] = end);
-        return Ok(Arrangement { order: None, starts });
+        ids.iter().zip(1..).for_each(|(&id, end)| starts[id as usize + 1] = end);
+        return Ok(Arrangement { order: None, ranges: ranges_between(&starts)? });
     }
-    let columns = Vec::from_iter([ids].into_iter().chain(searched).cloned());
     let (order, starts) = match team.shares().min(MAX_PARTS).min(ids.len()) {
         0 | 1 => arrange_alone(pool, &columns, key_count)?,
         parts => arrange_parts(pool, team, &columns, key_count, parts)?,
     };
-    Ok(Arrangement { order: Some(order), starts })
+    let mut ranges = ranges_between(&starts)?;
+    if let Some(first) = columns.get(1) {
+        first.validity().for_each_null(ids.len(), |row| ranges[ids[row] as usize][1] -= 1);
+    }
+    Ok(Arrangement { order: Some(order), ranges })
+}
+
+fn ranges_between(starts: &Buffer<u32>) -> Result<Buffer<[u32; 2]>> {
+    Buffer::collect(starts.pool(), starts.windows(2).map(|pair| [pair[0], pair[1]]))
 }
 
 fn sort_keys(columns: &[Array]) -> Vec<SortKey> {
@@ -46,6 +55,7 @@ fn take_all(pool: &Pool, columns: &[Array], rows: &[u32]) -> Result<Vec<Array>> 
     columns.iter().map(|column| column.take(pool, rows)).collect()
 }
 
+/// The order, and where each key's rows start in it, and the end.
 fn arrange_alone(
     pool: &Pool,
     columns: &[Array],
