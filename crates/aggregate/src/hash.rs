@@ -55,7 +55,7 @@ struct Overflow {
     raw: Arc<Shuffle>,
 }
 
-/// How rows are partitioned. It is settled when the first is, and until then the fan-out can be lowered.
+/// How rows are partitioned. It is settled when the first is, and until then the fan-out can change.
 struct Cut {
     key_count: usize,
     level: u32,
@@ -181,7 +181,8 @@ impl HashAggregate {
                 grant_bytes,
                 pending: Vec::new(),
                 next_group: None,
-                bytes_per_row: 0.0,
+                groups_per_row: 0.0,
+                fullest: Fullest::default(),
             })
         });
         groups.expected_rows = most_rows;
@@ -196,13 +197,9 @@ impl Sink for HashAggregate {
 
     fn writer(&self, grant_bytes: usize) -> Result<Box<dyn Writer + '_>> {
         let space = &self.spec.space;
-        let overflow = self.overflow.get_or_init(|| {
-            Overflow::new(
-                &self.spec,
-                0,
-                fan_out_to_fit(space, grant_bytes * 3 / 4, &self.spec.input, self.expected_rows),
-            )
-        });
+        let fan_out = |rows| fan_out_to_fit(space, grant_bytes * 3 / 4, &self.spec.input, rows);
+        let overflow =
+            self.overflow.get_or_init(|| Overflow::new(&self.spec, 0, fan_out(self.expected_rows)));
         let (kind, states_eighths) = match self.spec.phase {
             Some(Phase::Merge) => (Rows::States, 4),
             _ => (Rows::Raw, 2),
@@ -212,6 +209,8 @@ impl Sink for HashAggregate {
             spec: &self.spec,
             cut: &overflow.cut,
             writers: &self.writers,
+            expected_rows: self.expected_rows,
+            blind_fan_out: fan_out(0),
             kind,
             table: self.spec.table(grant_bytes)?,
             max_bytes: if self.spec.key_count == 0 {
@@ -232,6 +231,9 @@ struct Absorber<'a> {
     spec: &'a Spec,
     cut: &'a Cut,
     writers: &'a AtomicUsize,
+    expected_rows: u64,
+    /// What suits an input whose size is not known.
+    blind_fan_out: usize,
     kind: Rows,
     table: Table,
     max_bytes: usize,
@@ -265,6 +267,9 @@ impl Writer for Absorber<'_> {
             false => self.max_bytes,
         };
         if self.table.used_bytes() > max_bytes {
+            if (self.absorbed_rows * self.writers.load(Relaxed)) as u64 > self.expected_rows {
+                self.cut.fan_out.fetch_max(self.blind_fan_out, Relaxed);
+            }
             self.table.flush(|states| self.states.push(states))?;
             if !reduces {
                 self.rows_to_pass = self.absorbed_rows * 64;
@@ -295,8 +300,16 @@ struct Finisher {
     pending: Vec<Task>,
     /// The next group to hand out, while the table holds finished ones.
     next_group: Option<usize>,
-    /// What the table took for each row of the last partition that it held whole.
-    bytes_per_row: f64,
+    /// In the last partition that the table held whole.
+    groups_per_row: f64,
+    fullest: Fullest,
+}
+
+/// The table when it had most groups. With fewer it keeps that room, and so overstates what each takes.
+#[derive(Default)]
+struct Fullest {
+    groups: usize,
+    group_bytes: f64,
 }
 
 /// Where the rows go that a full table has no group for.
@@ -367,12 +380,17 @@ impl Finisher {
                 }
             })?;
         }
+        let groups = self.table.len();
+        if groups > self.fullest.groups {
+            self.fullest =
+                Fullest { groups, group_bytes: self.table.used_bytes() as f64 / groups as f64 };
+        }
         if let Some(Leftovers { overflow, states, raw, max_groups }) = leftovers {
             states.finish()?;
             raw.finish()?;
             self.pending.extend(overflow.finish(&spec.space, max_groups)?);
         } else {
-            self.bytes_per_row = self.table.used_bytes() as f64 / total_rows as f64;
+            self.groups_per_row = groups as f64 / total_rows as f64;
         }
         Ok(())
     }
@@ -415,7 +433,7 @@ impl Morsels<Task> for Finisher {
                 return Ok(Some(batch));
             }
             let Some(task) = self.pending.pop() else { return Ok(None) };
-            match (task.rows() as f64 * self.bytes_per_row) as usize {
+            match (task.rows() as f64 * self.groups_per_row * self.fullest.group_bytes) as usize {
                 bytes
                     if task.level == 0
                         && self.spec.key_count > 0
