@@ -90,29 +90,34 @@ impl Moment {
 /// `2024-01-31`, then optionally ` 12:30[:00[.5]]` and an offset. `/` may stand for `-`, `T` for the space.
 #[inline]
 pub fn moment(text: &[u8]) -> Option<Moment> {
-    if let Some((date, rest)) = text.split_first_chunk::<10>()
-        && let Some(days) = plain_date(date)
-    {
-        if rest.is_empty() {
-            return Some(Moment { days, nanos_of_day: None, offset_seconds: None });
-        }
-        if let Some(([b' ' | b'T', clock @ ..], fraction)) = rest.split_first_chunk::<9>()
-            && let Some(fraction) = plain_fraction(fraction)
-            && let Some((hour, minute, second)) = three_pairs(*clock, b':')
-            && hour < 24
-            && minute < 60
-            && second < 60
-        {
-            let nanos = i64::from(hour * 3600 + minute * 60 + second) * NANOS_PER_SECOND + fraction;
-            return Some(Moment { days, nanos_of_day: Some(nanos), offset_seconds: None });
-        }
-    }
-    any_moment(text)
+    let plain = match plain_timestamp(text) {
+        Some((days, nanos)) => Some((days, Some(nanos))),
+        None => plain_date(text).map(|days| (days, None)),
+    };
+    let moment = |(days, nanos_of_day)| Moment { days, nanos_of_day, offset_seconds: None };
+    plain.map(moment).or_else(|| any_moment(text))
 }
 
+/// Exactly `2024-01-31 12:30:00`, perhaps with a fraction, as days and nanoseconds of the day.
 #[inline(always)]
-fn plain_date(text: &[u8; 10]) -> Option<i64> {
-    let [millennium, century, rest @ ..] = *text;
+pub fn plain_timestamp(text: &[u8]) -> Option<(i64, i64)> {
+    let (date, rest) = text.split_at_checked(10)?;
+    let ([b' ' | b'T', clock @ ..], fraction) = rest.split_first_chunk::<9>()? else { return None };
+    let (hour, minute, second) = three_pairs(*clock, b':')?;
+    let nanos = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] => plain_fraction(digits, *text.last_chunk()?)?,
+        _ => return None,
+    };
+    let seconds = i64::from(hour * 3600 + minute * 60 + second);
+    ((hour < 24) & (minute < 60) & (second < 60))
+        .then_some((plain_date(date)?, seconds * NANOS_PER_SECOND + nanos))
+}
+
+/// Exactly `2024-01-31`, as days.
+#[inline(always)]
+pub fn plain_date(text: &[u8]) -> Option<i64> {
+    let [millennium, century, rest @ ..] = *<&[u8; 10]>::try_from(text).ok()?;
     let (year, month, day) = three_pairs(rest, b'-')?;
     let (millennium, century) = (millennium.wrapping_sub(b'0'), century.wrapping_sub(b'0'));
     if (millennium > 9) | (century > 9) {
@@ -128,26 +133,32 @@ fn plain_date(text: &[u8; 10]) -> Option<i64> {
     )
 }
 
-/// Nothing, or a point and up to nine digits, as nanoseconds.
+/// Up to nine digits after a point, as nanoseconds. `last` is the eight bytes that end with them.
 #[inline(always)]
-fn plain_fraction(text: &[u8]) -> Option<i64> {
-    const NANOS_PER_DIGIT: [i64; 9] =
+fn plain_fraction(digits: &[u8], last: [u8; 8]) -> Option<i64> {
+    const NANOS_PER_LAST_DIGIT: [i64; 9] =
         [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
-    match text {
-        [] => Some(0),
-        [b'.', digits @ ..]
-            if (1..=9).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) =>
-        {
-            Some(
-                digits
-                    .iter()
-                    .zip(NANOS_PER_DIGIT)
-                    .map(|(digit, nanos)| i64::from(digit - b'0') * nanos)
-                    .sum(),
-            )
-        }
-        _ => None,
-    }
+    let unit = NANOS_PER_LAST_DIGIT.get(digits.len().wrapping_sub(1))?;
+    let ninth = if digits.len() == 9 { digits[0].wrapping_sub(b'0') } else { 0 };
+    let own = u64::MAX << (8 * 8usize.saturating_sub(digits.len()));
+    let word = (u64::from_le_bytes(last) ^ u64::from_le_bytes([b'0'; 8])) & own;
+    ((non_digits(word) == 0) & (ninth <= 9))
+        .then(|| (i64::from(ninth) * 100_000_000 + combine_digits(word)) * unit)
+}
+
+/// The top bit of each byte of `word` that is over nine.
+#[inline(always)]
+pub fn non_digits(word: u64) -> u64 {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    (((word & (ONES * 0x7f)) + ONES * 0x76) | word) & (ONES * 0x80)
+}
+
+/// The number whose digits are the bytes of `word`, the first in the lowest.
+#[inline(always)]
+pub fn combine_digits(word: u64) -> i64 {
+    let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    i64::from(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as u32)
 }
 
 /// Reads `12:34:56` with one word's arithmetic.
@@ -341,6 +352,23 @@ mod tests {
         }
         for text in ["", ".", "1e", "1.2.3", "1e400"] {
             assert_eq!(decimal(text.as_bytes(), 2), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_quick_reading_of_a_fraction_agrees_with_the_general_one() {
+        for digits in 0..=10 {
+            let good = format!("1969-12-31 23:59:58.{}", &"9071345682"[..digits]).into_bytes();
+            let read = |moment: Option<Moment>| moment.map(|own| (own.days, own.nanos_of_day));
+            assert_eq!(plain_timestamp(&good).is_some(), (1..=9).contains(&digits));
+            assert_eq!(read(moment(&good)), read(any_moment(&good)));
+            for (place, byte) in
+                (0..good.len()).flat_map(|place| [(place, b':'), (place, b'/'), (place, 0xb0)])
+            {
+                let mut bad = good.clone();
+                bad[place] = byte;
+                assert_eq!(read(moment(&bad)), read(any_moment(&bad)));
+            }
         }
     }
 

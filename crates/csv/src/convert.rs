@@ -1,6 +1,7 @@
 //! Turns one column of a block into a vector. An empty field is null, and so is `""` unless it is text.
 
 use bytemuck::Pod;
+use cupful_column::calendar::MICROS_PER_DAY;
 use cupful_column::parse::Moment;
 use cupful_column::pattern::DatePattern;
 use cupful_column::{
@@ -130,6 +131,7 @@ impl<'a> Column<'a> {
     pub fn convert(&self) -> Result<Array, Failure> {
         let (data_type, declared, none) =
             (self.reading.data_type, self.is_declared, |_: &[u8], _| None);
+        let is_plain = self.reading.spelling == Spelling::Plain;
         match data_type {
             DataType::Text | DataType::Binary => self
                 .without_null_words(self.text(self.is_checked || data_type == DataType::Binary)?),
@@ -141,7 +143,8 @@ impl<'a> Column<'a> {
                 parse::boolean(text).filter(|_| declared || text.len() > 3).map(u8::from)
             }),
             DataType::Date => self.parse(
-                |_, _| None,
+                #[inline(always)]
+                |bytes, len| Some(parse::plain_date(&bytes[..len]).filter(|_| is_plain)? as i32),
                 |text| {
                     self.moment(text)
                         .filter(|moment| moment.nanos_of_day.is_none())
@@ -151,7 +154,14 @@ impl<'a> Column<'a> {
             DataType::Time => self.parse(|_, _| None, parse::time),
             DataType::Interval => self.parse(|_, _| None, parse::interval),
             DataType::Timestamp { unit, zoned } => self.parse(
-                |_, _| None,
+                #[inline(always)]
+                |bytes, len| {
+                    let (days, nanos) = parse::plain_timestamp(&bytes[..len])?;
+                    (is_plain
+                        & (unit == cupful_column::TimeUnit::Microsecond)
+                        & (nanos % 1000 == 0))
+                        .then_some(days * MICROS_PER_DAY + nanos / 1000)
+                },
                 #[inline(always)]
                 |text| {
                     let moment = self.moment(text)?;

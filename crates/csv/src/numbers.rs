@@ -3,7 +3,7 @@
 //! Text that would not survive the round trip does not: `0870` is a code, and so is an integer with
 //! more digits than its type holds.
 
-use cupful_column::parse;
+use cupful_column::parse::{self, combine_digits, non_digits};
 
 const POWERS_OF_TEN: [f64; 8] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
 const ONES: u64 = 0x0101_0101_0101_0101;
@@ -20,24 +20,12 @@ fn short_word(padded: &[u8], len: usize) -> Option<(bool, u64, usize)> {
         .then(|| (negative, word << (64 - 8 * digits), digits))
 }
 
-/// The top bit of each byte that is not a digit.
-#[inline(always)]
-fn non_digits(word: u64) -> u64 {
-    (((word & (ONES * 0x7f)) + ONES * 0x76) | word) & (ONES * 0x80)
-}
-
-#[inline(always)]
-fn combine(word: u64) -> i64 {
-    let pairs = (word * 10 + (word >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    i64::from(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as u32)
-}
-
 /// The first `len` bytes of `padded` as an integer, if they are a short, plain one.
 #[inline(always)]
 pub(crate) fn short_integer(padded: &[u8], len: usize) -> Option<i64> {
     let (negative, word, _) = short_word(padded, len)?;
-    (non_digits(word) == 0).then(|| if negative { -combine(word) } else { combine(word) })
+    (non_digits(word) == 0)
+        .then(|| if negative { -combine_digits(word) } else { combine_digits(word) })
 }
 
 /// Likewise for a number that may have a point. One division of exact values rounds correctly.
@@ -55,7 +43,8 @@ pub(crate) fn short_float(padded: &[u8], len: usize) -> Option<f64> {
     // The digits before the point move up one place, over it.
     let before = point.saturating_sub(1);
     let joined = (word & before) << 8 | word & !(before | point.wrapping_mul(0xff));
-    let value = combine(joined) as f64 / POWERS_OF_TEN[(flag.leading_zeros() / 8 % 8) as usize];
+    let value =
+        combine_digits(joined) as f64 / POWERS_OF_TEN[(flag.leading_zeros() / 8 % 8) as usize];
     Some(if negative { -value } else { value })
 }
 

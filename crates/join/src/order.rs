@@ -41,7 +41,7 @@ pub(crate) fn narrow(
         probes: &[T],
         ranges: &mut [[u32; 2]],
         keeps_start: bool,
-        is_before: impl Fn(T, T) -> bool,
+        is_before: impl Fn(T, T) -> bool + Copy,
     ) {
         let mut last = 0;
         for (ranges, probes) in ranges.chunks_mut(LANES).zip(probes.chunks(LANES)) {
@@ -53,7 +53,7 @@ pub(crate) fn narrow(
             };
             let splits = match ranges.iter().zip(probes).all(is_same) {
                 true => [last; LANES],
-                false => split_points(builds, in_lanes(ranges), in_lanes(probes), &is_before),
+                false => split_points(builds, in_lanes(ranges), in_lanes(probes), is_before),
             };
             ranges
                 .iter_mut()
@@ -65,14 +65,22 @@ pub(crate) fn narrow(
     let keeps_start = inequality.order_of(side).is_lt();
     let (equal_is_before, heaps): (_, [&[u8]; 2]) =
         (keeps_start == inequality.or_equal, [build.heap(), probe.heap()]);
-    with_native!(build.data_type(),
-    T => match equal_is_before {
-        true => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| !other.sql_less(own)),
-        false => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| own.sql_less(other)),
-    },
-    _ => search(build.values(), probe.values(), ranges, keeps_start, |own: View, other| {
-        own.order(heaps[0], &other, heaps[1]).then(if equal_is_before { Ordering::Less } else { Ordering::Greater }).is_lt()
-    }));
+    if build.data_type().is_view() && build.longest().max(probe.longest()) <= View::MAX_INLINE {
+        let is_before = |own: View, other: View| {
+            own.inline_rank() < other.inline_rank() + u128::from(equal_is_before)
+        };
+        search(build.values(), probe.values(), ranges, keeps_start, is_before)
+    } else {
+        with_native!(build.data_type(),
+        T => match equal_is_before {
+            true => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| !other.sql_less(own)),
+            false => search(build.values(), probe.values(), ranges, keeps_start, |own: T, other| own.sql_less(other)),
+        },
+
+        _ => search(build.values(), probe.values(), ranges, keeps_start, |own: View, other| {
+            own.order(heaps[0], &other, heaps[1]).then(if equal_is_before { Ordering::Less } else { Ordering::Greater }).is_lt()
+        }));
+    }
     probe.validity().for_each_null(probe.len(), |row| ranges[row] = [0, 0]);
 }
 

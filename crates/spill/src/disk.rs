@@ -145,12 +145,22 @@ impl Disk {
 }
 
 impl Drop for Disk {
-    /// The kernel can take a second to free large files, which whoever cancelled should not wait for.
+    /// The kernel can take a second to free large files. Whoever cancelled does not wait for that, and
+    /// otherwise each is freed on a thread of its own. If none can be started, this one does it.
     fn drop(&mut self) {
-        let files = std::mem::take(self.files.get_mut());
-        if self.cancel.check().is_err() && !files.open.is_empty() {
-            drop(std::thread::Builder::new().spawn(move || drop(files)));
+        let Files { open, free, .. } = std::mem::take(self.files.get_mut());
+        drop(free);
+        if self.cancel.check().is_err() && !open.is_empty() {
+            return drop(std::thread::Builder::new().spawn(move || drop(open)));
         }
+        std::thread::scope(|scope| {
+            let mut files = open.into_iter();
+            let own = files.next();
+            files.for_each(|file| {
+                drop(std::thread::Builder::new().spawn_scoped(scope, || drop(file)))
+            });
+            drop(own);
+        })
     }
 }
 

@@ -11,6 +11,8 @@ use crate::{Array, Buffer, DataType, Pool, Result, Vector, View, with_integer, w
 
 /// After so many layouts, rows are packed at full width, so that the layouts kept stay few.
 const MAX_ROW_LAYOUTS: usize = 24;
+/// Such keys are too wide to be their own slots, and far from filling a word, so spare bits cost nothing.
+const ROOMY_KEY_BITS: std::ops::Range<usize> = 25..44;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
@@ -110,7 +112,8 @@ impl Packer {
                 self.fitted[index] = [false; 3];
                 continue;
             };
-            let spare_bits = u32::from(self.purpose == Purpose::Rows);
+            let is_roomy = ROOMY_KEY_BITS.contains(&layout.bits()) && columns.len() <= 4;
+            let spare_bits = u32::from(self.purpose == Purpose::Rows || is_roomy);
             input.for_each_lane(column, self.fitted[index], &mut scratch, |which, values| {
                 let (lane, fitted) = (column.lanes[which], &mut self.fitted[index][which]);
                 if !lane.deposit(values, &mut packed.words) {
