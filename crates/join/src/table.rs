@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use crate::column::Column;
-use crate::order::{self, Extremes};
-use crate::spec::{Alone, Emit};
-use crate::{Inequality, JoinSpec, Output, Side};
 use cupful_column::key::{CodeCache, KeyIndex};
 use cupful_column::select::rows_where;
 use cupful_column::{Array, Batch, Buffer, DataType, NO_ROW, Result, Team, Vector};
 use cupful_sort::arrange;
 use cupful_spill::Workspace;
+
+use crate::column::Column;
+use crate::order::{self, Extremes};
+use crate::spec::{Alone, Emit};
+use crate::{Inequality, JoinSpec, Output, Side};
 
 /// Comparing whole batches with each of so few rows is quicker than searching them.
 const MAX_UNSEARCHED_ROWS: usize = 6;

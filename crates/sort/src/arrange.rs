@@ -2,9 +2,10 @@
 //!
 //! A team cuts the rows at sampled ones, and each member orders a part alone.
 
-use crate::{RowOrder, SortKey, group_rows, sorted_rows};
 use cupful_column::select::rows_where;
 use cupful_column::{Array, Buffer, DataType, Pool, Result, Team};
+
+use crate::{RowOrder, SortKey, group_rows, sorted_rows};
 
 const SAMPLES_PER_PART: usize = 32;
 /// A row's part is kept in a byte.

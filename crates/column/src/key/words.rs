@@ -5,7 +5,6 @@
 //! working a key at a time, cannot offer.
 
 use std::hint::select_unpredictable;
-
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
