@@ -77,7 +77,6 @@ WAYS: dict[str, Way] = {
     ),
     "python": partial(run_library, [sys.executable, str(HERE / "timed.py")]),
     "1GiB": lambda *run: run_cupful(*run, "--memory", "1GiB"),
-    "one_thread": lambda *run: run_cupful(*run, "--threads", "1"),
 }
 
 

@@ -58,17 +58,9 @@ impl Operator for Prober {
             &spec.times(pool, &left)?,
             spec.ways().iter().map(candidates).collect::<Result<_>>()?,
         )?;
-        self.output =
-            Some(spec.pair(pool, left, matches, |column, rows| match right.column(column) {
-                Vector::Flat(array) => array.take_or_null(pool, rows).map(Vector::from),
-                coded => {
-                    let entry = |&row: &u32| {
-                        if row == NO_ROW { row } else { coded.base_row(row as usize) as u32 }
-                    };
-                    let entries = Buffer::collect(pool, rows.iter().map(entry))?;
-                    coded.base().take_or_null(pool, &entries).map(Vector::from)
-                }
-            })?);
+        let take =
+            |column, rows: &[u32]| right.column(column).take_or_null(pool, rows).map(Vector::from);
+        self.output = Some(spec.pair(pool, left, matches, take)?);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cupful_column::key::CodeCache;
 use cupful_column::{
-    Array, Batch, BatchBuilder, Bitmap, Buffer, DataType, MIB, NO_ROW, Native, Result, Vector,
+    Array, Batch, BatchBuilder, Bitmap, Buffer, MIB, NO_ROW, Native, Result, Vector,
 };
 use cupful_pipeline::{Context, Morsels, Needs, Pipeline, Spool};
 use cupful_sort::{SortKey, sorted_rows};
@@ -159,7 +159,7 @@ impl Pairs {
             &timeline.times,
             with_time!(timeline.times, T => best_offers::<T>(space, spec, &timeline, right)?),
         )?;
-        let matches = Array::new(DataType::UInt32, matches, None);
+        let matches = Array::of_numbers(matches);
         let mut order = sorted_rows(
             pool,
             std::slice::from_ref(&matches),

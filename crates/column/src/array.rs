@@ -53,6 +53,11 @@ impl Array {
         Self::from_parts(data_type, values.freeze(), validity, Bytes::default(), 0)
     }
 
+    /// Codes, row numbers or the like, as a column.
+    pub fn of_numbers(numbers: Buffer<u32>) -> Self {
+        Self::new(DataType::UInt32, numbers, None)
+    }
+
     /// `longest` must be at least the length of every view.
     pub fn from_parts(
         data_type: DataType,

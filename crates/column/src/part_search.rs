@@ -35,9 +35,32 @@ impl<'a> PartSearch<'a> {
         let is_settled =
             if self.is_found { start <= self.clear.end } else { start + last < self.clear.end };
         if start < self.clear.start || !is_settled {
-            self.search(start, start + text.len());
+            match self.find_nearby(start) {
+                Some(at) => (self.clear, self.is_found) = (start..at, true),
+                None => self.search(start, start + text.len()),
+            }
         }
         Some(self.clear.end - start).filter(|&at| at <= last)
+    }
+
+    /// Where matches are frequent, the next is found in less time than the finder takes to start.
+    #[inline(always)]
+    fn find_nearby(&self, start: usize) -> Option<usize> {
+        let part = self.finder.needle();
+        let (&first, &last) = part.first().zip(part.last())?;
+        for start in [start, start + 16] {
+            let firsts: &[u8; 16] = self.heap.get(start..)?.first_chunk()?;
+            let lasts: &[u8; 16] = self.heap.get(start + part.len() - 1..)?.first_chunk()?;
+            // In this form, the compiler tests all sixteen at once.
+            let fits =
+                |at: usize| u8::from((firsts[at] == first) & (lasts[at] == last)).wrapping_neg();
+            let candidates = u128::from_le_bytes(std::array::from_fn(fits));
+            if candidates != 0 {
+                let at = start + candidates.trailing_zeros() as usize / 8;
+                return crate::view::same_bytes(&self.heap[at..][..part.len()], part).then_some(at);
+            }
+        }
+        None
     }
 
     fn search(&mut self, start: usize, end: usize) {

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use crate::array::gather;
 use crate::{
-    Array, Bitmap, Buffer, Builder, Bytes, DataType, Native, Physical, Pool, Result, Team, Value,
-    View,
+    Array, Bitmap, Buffer, Builder, Bytes, DataType, NO_ROW, Native, Physical, Pool, Result, Team,
+    Value, View,
 };
 
 #[derive(Clone)]
@@ -140,6 +140,16 @@ impl Vector {
                 gather(pool, codes.typed::<u32>(), rows)?.freeze(),
             ),
         })
+    }
+
+    /// Like [`Self::take`], with a null for each [`NO_ROW`]. The result is flat.
+    pub fn take_or_null(&self, pool: &Pool, rows: &[u32]) -> Result<Array> {
+        if let Self::Flat(array) = self {
+            return array.take_or_null(pool, rows);
+        }
+        let entry =
+            |&row: &u32| if row == NO_ROW { row } else { self.base_row(row as usize) as u32 };
+        self.base().take_or_null(pool, &Buffer::collect(pool, rows.iter().map(entry))?)
     }
 
     pub fn slice(&self, pool: &Pool, rows: Range<usize>) -> Result<Self> {

@@ -157,7 +157,7 @@ pub(crate) fn covering_words(bytes: &[u8]) -> Option<(&[u8; 16], &[u8; 16])> {
 }
 
 #[inline(always)]
-fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+pub(crate) fn same_bytes(left: &[u8], right: &[u8]) -> bool {
     covering_words(left)
         .zip(covering_words(right))
         .map_or_else(|| left == right, |(left, right)| (left.0 == right.0) & (left.1 == right.1))

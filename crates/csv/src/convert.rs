@@ -156,11 +156,9 @@ impl<'a> Column<'a> {
             DataType::Timestamp { unit, zoned } => self.parse(
                 #[inline(always)]
                 |bytes, len| {
-                    let (days, nanos) = parse::plain_timestamp(&bytes[..len])?;
-                    (is_plain
-                        & (unit == cupful_column::TimeUnit::Microsecond)
-                        & (nanos % 1000 == 0))
-                        .then_some(days * MICROS_PER_DAY + nanos / 1000)
+                    let is_quick = is_plain && unit == cupful_column::TimeUnit::Microsecond;
+                    let (days, nanos) = parse::plain_timestamp(is_quick.then(|| &bytes[..len])?)?;
+                    (nanos % 1000 == 0).then_some(days * MICROS_PER_DAY + nanos / 1000)
                 },
                 #[inline(always)]
                 |text| {

@@ -154,11 +154,20 @@ impl<'a> Call<'a> {
     ) -> Result<(Buffer<R>, Option<Bitmap>)> {
         let (columns, bitmap) = (self.columns(), self.validity()?);
         let validity = Validity(bitmap.as_ref().map(Bitmap::words));
-        let values = (0..self.rows).map(|index| match validity.get(index) {
-            true => value(&Row { call: self, columns: &columns, index }),
-            false => R::zeroed(),
-        });
-        Ok((Buffer::collect(self.pool, values)?, bitmap))
+        let mut values = Buffer::scratch(self.pool, self.rows)?;
+        writing(
+            &mut values,
+            #[inline(always)]
+            |values| {
+                for (index, slot) in values.iter_mut().enumerate() {
+                    *slot = match validity.get(index) {
+                        true => value(&Row { call: self, columns: &columns, index }),
+                        false => R::zeroed(),
+                    };
+                }
+            },
+        );
+        Ok((values, bitmap))
     }
 
     /// The text that `write` appends for each row where no argument is null.

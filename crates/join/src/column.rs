@@ -1,6 +1,5 @@
 //! One column of a join table, in the table's order.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::{Buffer, Builder, Dictionary, NO_ROW, Pool, Result, Team, Vector};
@@ -45,10 +44,6 @@ impl Column {
 
     pub fn values(&self) -> &Vector {
         &self.values
-    }
-
-    pub fn slice(&self, pool: &Pool, rows: Range<usize>) -> Result<Vector> {
-        self.values.slice(pool, rows)
     }
 
     pub fn gather(&self, pool: &Pool, rows: &Rows) -> Result<Vector> {

@@ -4,6 +4,7 @@
 //! stored too, and partitions are joined pair by pair, each building on its smaller half.
 
 mod column;
+mod extremes;
 mod order;
 mod pairs;
 mod pieces;

@@ -115,12 +115,19 @@ impl JoinSpec {
         self.keys.iter().map(|key| *side.of(&key.columns)).collect()
     }
 
-    /// Whether a table on `side` needs this column's values, and not only the keys made of them.
-    pub(crate) fn reads(&self, side: Side, column: usize) -> bool {
-        let position = column + if side == Side::Left { 0 } else { self.types[0].len() };
-        self.output.contains(&Output::Column(side, column))
-            || self.inequalities.iter().any(|inequality| *side.of(&inequality.columns) == column)
-            || self.residual.as_ref().is_some_and(|residual| residual.columns().contains(&position))
+    /// For each column, whether a table on `side` needs its values, and not only the keys made of them.
+    pub(crate) fn reads(&self, side: Side) -> Vec<bool> {
+        let first = if side == Side::Left { 0 } else { self.types[0].len() };
+        let tested = self.residual.as_ref().map(Expr::columns).unwrap_or_default();
+        let is_read = |column: usize| {
+            self.output.contains(&Output::Column(side, column))
+                || self
+                    .inequalities
+                    .iter()
+                    .any(|inequality| *side.of(&inequality.columns) == column)
+                || tested.contains(&(first + column))
+        };
+        (0..side.of(&self.types).len()).map(is_read).collect()
     }
 
     pub fn output_types(&self) -> Vec<DataType> {

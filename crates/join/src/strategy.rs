@@ -96,8 +96,13 @@ fn max_shared_bytes(context: &Context, spec: &JoinSpec, side: Side, probe_rows: 
 }
 
 fn table_bytes(spec: &JoinSpec, side: Side, partitions: &[Partition]) -> usize {
-    let bytes = partitions.iter().map(|partition| partition.flat_bytes(spec.table_row_bytes(side)));
-    bytes.sum::<u64>() as usize
+    united(partitions.to_vec()).coded_bytes(spec.table_row_bytes(side)) as usize
+}
+
+fn united(partitions: Vec<Partition>) -> Partition {
+    let mut all = Partition::empty(partitions[0].types());
+    partitions.into_iter().for_each(|partition| all.absorb(partition));
+    all
 }
 
 /// Stores a side: whole while it may fit in a table of `max_bytes`, otherwise in hash partitions.
@@ -135,8 +140,7 @@ fn stream(
     mut probe: Pipeline,
 ) -> Result<Pipeline> {
     let table_bytes = table_bytes(spec, side, &build);
-    let mut all = Partition::empty(build[0].types());
-    build.into_iter().for_each(|partition| all.absorb(partition));
+    let all = united(build);
     let is_crowded = probe.shared_bytes() > 0
         && probe.shared_bytes() + table_bytes > context.working_bytes() / 2;
     if is_crowded

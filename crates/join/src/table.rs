@@ -10,7 +10,8 @@ use cupful_sort::arrange;
 use cupful_spill::Workspace;
 
 use crate::column::Column;
-use crate::order::{self, Extremes};
+use crate::extremes::Extremes;
+use crate::order;
 use crate::spec::{Alone, Emit};
 use crate::{Inequality, JoinSpec, Output, Side};
 
@@ -63,9 +64,9 @@ impl Table {
         };
         let pruning = unsearched.first().copied().filter(|_| is_searched);
         let column_of = |inequality: &Inequality| *side.of(&inequality.columns);
-        let mut vectors = batch.into_columns();
+        let (mut vectors, is_read) = (batch.into_columns(), spec.reads(side));
         for (column, vector) in vectors.iter_mut().enumerate() {
-            if !spec.reads(side, column) {
+            if !is_read[column] {
                 *vector = Vector::nulls(vector.data_type(), rows + 1)?;
             } else if pruning.as_ref().map(column_of) == Some(column) {
                 *vector = vector.flatten_with(pool, team)?.into();
@@ -85,17 +86,17 @@ impl Table {
             }
             .push(NO_ROW)?;
         }
-        let arranged = |(column, vector)| {
-            Column::new(pool, team, vector, order.as_deref().filter(|_| spec.reads(side, column)))
+        let arranged = |(vector, is_read)| {
+            Column::new(pool, team, vector, order.as_deref().filter(|_| is_read))
         };
-        let columns = vectors.into_iter().enumerate().map(arranged).collect::<Result<Vec<_>>>()?;
+        let columns = vectors.into_iter().zip(is_read).map(arranged).collect::<Result<Vec<_>>>()?;
         drop(order);
         let flat = |inequality: &Inequality| {
             columns[column_of(inequality)].values().flatten_with(pool, team)
         };
         let extremes = |inequality: Inequality| {
             let keys = ranges.as_deref().unwrap_or_default();
-            Extremes::new(pool, inequality, side, &flat(&inequality)?, keys)
+            Extremes::new(pool, team, inequality, side, &flat(&inequality)?, keys)
         };
         Ok(Self {
             sorted: searched.first().map(flat).transpose()?,
@@ -218,7 +219,7 @@ impl Table {
             let columns = self
                 .columns
                 .iter()
-                .map(|column| column.slice(pool, rows.clone()))
+                .map(|column| column.values().slice(pool, rows.clone()))
                 .collect::<Result<Vec<_>>>()?;
             let flags = Buffer::collect(pool, flags.iter().map(|flag| flag.load(Relaxed)))?;
             self.alone(self.side, &Batch::new(columns, rows.len()), flags).map(Some)

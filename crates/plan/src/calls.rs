@@ -113,6 +113,10 @@ pub(crate) fn check_count(name: &str, args: &[Expr], least: usize, most: usize) 
 }
 
 impl AggregateCall {
+    /// For a function that takes `arg` as it is.
+    pub(crate) fn plain(function: Function, arg: Expr) -> Self {
+        Self { function, args: vec![arg], distinct: false, order: Vec::new() }
+    }
     pub fn bind(name: &str, mut args: Vec<Expr>, options: CallOptions) -> Result<Self> {
         let CallOptions { distinct, ignore_nulls, filter, mut order } = options;
         let (mut function, least, most) = look_up(name)

@@ -3,7 +3,7 @@
 //! A team cuts the rows at sampled ones, and each member orders a part alone.
 
 use cupful_column::select::rows_where;
-use cupful_column::{Array, Buffer, DataType, Pool, Result, Team};
+use cupful_column::{Array, Buffer, Pool, Result, Team};
 
 use crate::{RowOrder, SortKey, group_rows, sorted_rows};
 
@@ -25,27 +25,30 @@ pub fn arrange(
     (ids, key_count): (Buffer<u32>, usize),
     sorted_by: Vec<Array>,
 ) -> Result<Arrangement> {
-    let columns =
-        Vec::from_iter([Array::new(DataType::UInt32, ids, None)].into_iter().chain(sorted_by));
+    let columns = Vec::from_iter([Array::of_numbers(ids)].into_iter().chain(sorted_by));
     let ids = columns[0].values::<u32>();
     if columns.len() == 1 && ids.is_sorted() {
         let mut starts = Buffer::zeroed(pool, key_count + 1)?;
         ids.iter().zip(1..).for_each(|(&id, end)| starts[id as usize + 1] = end);
-        return Ok(Arrangement { order: None, ranges: ranges_between(&starts)? });
+        return Ok(Arrangement { order: None, ranges: ranges_between(team, &starts)? });
     }
     let (order, starts) = match team.shares().min(MAX_PARTS).min(ids.len()) {
         0 | 1 => arrange_alone(pool, &columns, key_count)?,
         parts => arrange_parts(pool, team, &columns, key_count, parts)?,
     };
-    let mut ranges = ranges_between(&starts)?;
+    let mut ranges = ranges_between(team, &starts)?;
     if let Some(first) = columns.get(1) {
         first.validity().for_each_null(ids.len(), |row| ranges[ids[row] as usize][1] -= 1);
     }
     Ok(Arrangement { order: Some(order), ranges })
 }
 
-fn ranges_between(starts: &Buffer<u32>) -> Result<Buffer<[u32; 2]>> {
-    Buffer::collect(starts.pool(), starts.windows(2).map(|pair| [pair[0], pair[1]]))
+fn ranges_between(team: Team<'_>, starts: &Buffer<u32>) -> Result<Buffer<[u32; 2]>> {
+    team.fill(starts.pool(), starts.len() - 1, |first, ranges| {
+        let pairs = starts[first..].array_windows();
+        ranges.iter_mut().zip(pairs).for_each(|(range, pair)| *range = *pair);
+        Ok(())
+    })
 }
 
 fn sort_keys(columns: &[Array]) -> Vec<SortKey> {
@@ -97,7 +100,7 @@ fn arrange_parts(
     });
     team.share(jobs, |(own, (first_row, order), (first_key, starts))| {
         let numbers = Buffer::collect(pool, own.iter().map(|&row| ids[row as usize] - first_key))?;
-        let mut part = vec![Array::new(DataType::UInt32, numbers, None)];
+        let mut part = vec![Array::of_numbers(numbers)];
         part.extend(take_all(pool, &columns[1..], &own)?);
         let (own_order, own_starts) = arrange_alone(pool, &part, starts.len() + 1)?;
         order.iter_mut().zip(&*own_order).for_each(|(row, &index)| *row = own[index as usize]);

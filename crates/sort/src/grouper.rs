@@ -251,8 +251,7 @@ impl GroupReader {
         let (mut rows, starts) = group_rows(pool, &ids, self.table.len())?;
         if !order.is_empty() && !self.spec.keys.is_empty() {
             let by_group = SortKey::ascending(batch.columns().len());
-            let numbered =
-                batch.clone().with_column(Array::new(DataType::UInt32, ids, None).into());
+            let numbered = batch.clone().with_column(Array::of_numbers(ids).into());
             rows.take();
             rows = sorted_batch_rows(
                 pool,

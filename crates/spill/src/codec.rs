@@ -82,12 +82,17 @@ impl Codec {
         }
     }
 
-    /// The size of a column's dictionary, if all its rows are codes.
-    pub fn entry_count(&self, column: usize) -> Option<usize> {
-        let count = match &self.dictionaries {
-            Kept::Resident { dictionaries, .. } => dictionaries[column].as_ref()?.values().len(),
-            Kept::Stored(columns) => columns[column].as_ref()?.rows() as usize,
+    /// The entries and bytes of a column's dictionary, if all its rows are codes.
+    pub fn dictionary_size(&self, column: usize) -> Option<(u64, u64)> {
+        let size = match &self.dictionaries {
+            Kept::Resident { dictionaries, .. } => {
+                let entries = dictionaries[column].as_ref()?.values();
+                (entries.len() as u64, entries.allocated_bytes() as u64)
+            }
+            Kept::Stored(columns) => {
+                columns[column].as_ref().map(|entries| (entries.rows(), entries.flat_bytes(0)))?
+            }
         };
-        self.layouts.iter().all(|layout| layout.is_coded(column)).then_some(count)
+        self.layouts.iter().all(|layout| layout.is_coded(column)).then_some(size)
     }
 }

@@ -10,7 +10,7 @@ use crate::codec::Codec;
 use crate::{PageClaim, Partition, Workspace};
 
 /// Text stays as codes if there are at least so many rows for each dictionary entry.
-const LEAST_ROWS_PER_ENTRY: usize = 4;
+const LEAST_ROWS_PER_ENTRY: u64 = 4;
 
 /// The dictionaries that the writers kept for one column, end to end.
 struct Entries {
@@ -27,14 +27,40 @@ impl Partition {
 
     /// All the rows, in order. Text that has few values stays a dictionary.
     pub fn load_coded(&self, space: &Arc<Workspace>, team: Team<'_>) -> Result<Batch> {
+        let writers = self.writers();
+        let entries = (0..self.types.len()).map(|column| self.entries(space, &writers, column));
+        self.assemble(space, team, &writers, entries.collect::<Result<_>>()?)
+    }
+
+    /// Like [`Self::flat_bytes`], for what [`Self::load_coded`] gives.
+    pub fn coded_bytes(&self, extra_row_bytes: usize) -> u64 {
+        let (writers, mut has_flat_text) = (self.writers(), false);
+        let mut bytes = self.rows * extra_row_bytes as u64;
+        for (column, data_type) in self.types.iter().enumerate() {
+            let entry_bytes = self.entry_bytes(&writers, column);
+            has_flat_text |= data_type.is_view() && entry_bytes.is_none();
+            let width = entry_bytes.map_or(data_type.width(), |_| size_of::<u32>());
+            bytes += self.rows * width as u64 + entry_bytes.unwrap_or(0);
+        }
+        bytes + if has_flat_text { self.heap_bytes } else { 0 }
+    }
+
+    fn writers(&self) -> Vec<&Codec> {
         let mut writers: Vec<&Codec> = Vec::new();
         for segment in &self.segments {
             if !writers.iter().any(|&known| std::ptr::eq(known, &*segment.codec)) {
                 writers.push(&segment.codec);
             }
         }
-        let entries = (0..self.types.len()).map(|column| self.entries(space, &writers, column));
-        self.assemble(space, team, &writers, entries.collect::<Result<_>>()?)
+        writers
+    }
+
+    /// The size of a column's dictionaries, if it stays coded.
+    fn entry_bytes(&self, writers: &[&Codec], column: usize) -> Option<u64> {
+        let (count, bytes) = writers.iter().try_fold((0, 0), |(count, bytes), writer| {
+            writer.dictionary_size(column).map(|own| (count + own.0, bytes + own.1))
+        })?;
+        (1..=self.rows / LEAST_ROWS_PER_ENTRY).contains(&count).then_some(bytes)
     }
 
     fn entries(
@@ -43,9 +69,7 @@ impl Partition {
         writers: &[&Codec],
         column: usize,
     ) -> Result<Option<Entries>> {
-        let counts = writers.iter().map(|writer| writer.entry_count(column));
-        let count = counts.sum::<Option<usize>>().unwrap_or(0);
-        if count == 0 || count * LEAST_ROWS_PER_ENTRY > self.rows as usize {
+        if self.entry_bytes(writers, column).is_none() {
             return Ok(None);
         }
         let (mut values, mut starts) = (Builder::new(&space.pool, self.types[column]), Vec::new());
@@ -86,7 +110,7 @@ impl Partition {
                         let start = entries.starts[writer];
                         let codes = codes.typed::<u32>().iter().map(|code| start + code);
                         let codes = Buffer::collect(pool, codes)?;
-                        *column = Array::new(DataType::UInt32, codes, None).into();
+                        *column = Array::of_numbers(codes).into();
                     }
                 }
                 span.append(pool, &columns, rows)?;

@@ -14,7 +14,7 @@ use super::lookup::{Attempt, Lookup, canonical};
 use super::words::{OpenWords, WordTable, direct_bits};
 use super::{CodeCache, Packer};
 use crate::team::Shareable;
-use crate::{Array, Buffer, DataType, Dictionary, Pool, Result, Team, Vector};
+use crate::{Array, Buffer, Dictionary, Pool, Result, Team, Vector};
 
 pub struct KeyIndex {
     pool: Pool,
@@ -110,7 +110,7 @@ fn code_text(pool: &Pool, key: &mut Vector) -> Result<Option<Interner>> {
     let Some(entries) = interner.intern(&key.base().clone().into())? else {
         return Ok(None);
     };
-    let entries = Array::new(DataType::UInt32, entries, None);
+    let entries = Array::of_numbers(entries);
     *key = match key {
         Vector::Flat(_) => entries.into(),
         Vector::Constant(_, rows) => Vector::Constant(entries, *rows),

@@ -162,7 +162,7 @@ pub(super) fn find_codes<'a>(
 ) -> Result<()> {
     for (column, (key, interner)) in keys.iter_mut().zip(interners).enumerate() {
         if let Some(interner) = interner {
-            *key = Array::new(DataType::UInt32, interner.find(cache, column, key)?, None).into();
+            *key = Array::of_numbers(interner.find(cache, column, key)?).into();
         }
     }
     Ok(())

@@ -54,7 +54,7 @@ impl StoredKey {
             self.is_overfull = true;
         }
         let codes = codes.map_or_else(|| interner.intern_regardless(key), Ok)?;
-        *key = Array::new(DataType::UInt32, codes, None).into();
+        *key = Array::of_numbers(codes).into();
         Ok(false)
     }
 

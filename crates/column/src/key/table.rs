@@ -123,16 +123,12 @@ impl KeyTable {
         self.stored.into_iter().map(keys).collect()
     }
 
-    fn canonical(&self, keys: &[Vector], rows: Range<usize>) -> Result<Vec<Vector>> {
-        canonical(&self.pool, keys, rows)
-    }
-
     /// The number of each row's key. A new key gets the next free number.
     pub fn insert(&mut self, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
         let mut ids = Buffer::scratch(&self.pool, rows)?;
         for (index, ids) in ids.chunks_mut(CHUNK_ROWS).enumerate() {
             let mut keys =
-                self.canonical(keys, index * CHUNK_ROWS..index * CHUNK_ROWS + ids.len())?;
+                canonical(&self.pool, keys, index * CHUNK_ROWS..index * CHUNK_ROWS + ids.len())?;
             for (column, key) in keys.iter_mut().enumerate() {
                 if self.stored[column].encode(&self.pool, key)? {
                     self.forget_layout();
@@ -173,7 +169,7 @@ impl KeyTable {
             let end =
                 start + self.collision_free_rows(&keys, start..rows.min(start + CHUNK_ROWS))?;
             let mut ids = Buffer::scratch(&self.pool, end - start)?;
-            match self.try_insert(&self.canonical(&keys, start..end)?, &mut ids)? {
+            match self.try_insert(&canonical(&self.pool, &keys, start..end)?, &mut ids)? {
                 true => start = end,
                 false => self.rebuild()?,
             }
@@ -186,7 +182,7 @@ impl KeyTable {
         if self.packer.is_some() {
             return Ok(rows.len());
         }
-        let keys = self.canonical(keys, rows.clone())?;
+        let keys = canonical(&self.pool, keys, rows.clone())?;
         let hashes = Attempt::new(&self.pool, keys, rows.len(), self.hash_mask)?.words;
         let (mut known, mut among) =
             (Buffer::scratch(&self.pool, rows.len())?, Buffer::scratch(&self.pool, rows.len())?);

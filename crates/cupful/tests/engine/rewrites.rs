@@ -226,3 +226,48 @@ fn grouping_sets_made_from_each_other_match_separate_aggregates() {
         }
     }
 }
+
+#[test]
+fn a_search_among_many_rows_of_a_key_needs_only_their_extremes() {
+    let folder = tempfile::tempdir().unwrap();
+    // One key has only nulls, and another only one value.
+    let sales = parquet_of(
+        &folder,
+        "SELECT i, nullif(i % 60, 9) AS item, CASE i % 60 WHEN 3 THEN NULL WHEN 4 THEN 7
+         ELSE nullif(hash(i) % 40, 0)::INT END AS amount FROM range(900) t(i)",
+    );
+    let sessions = Sessions::new(TABLES);
+    for (conditions, extremes) in [
+        ("a.item = b.item AND a.amount <> b.amount", 2),
+        ("b.item IS NOT DISTINCT FROM a.item AND b.amount > a.amount + 5", 1),
+        ("a.item = b.item AND a.amount >= b.amount", 1),
+        ("a.item = b.item AND a.amount < b.amount AND a.i < b.i", 0),
+        ("a.i = b.i + 1 AND a.amount <> b.amount", 0),
+    ] {
+        let exists = format!("EXISTS (FROM {sales} b WHERE {conditions})");
+        for sql in [
+            format!("SELECT i FROM {sales} a WHERE {exists}"),
+            format!("SELECT i FROM {sales} a WHERE NOT {exists}"),
+            format!("SELECT i, {exists} FROM {sales} a"),
+        ] {
+            let plan = sessions.check(&sql);
+            let found = plan.matches("Min(").count() + plan.matches("Max(").count();
+            assert_eq!(found, extremes, "{plan}");
+        }
+    }
+}
+
+#[test]
+fn sums_of_one_column_plus_constants_are_one_sum() {
+    let sessions = Sessions::new(TABLES);
+    let shifted = "sum(amount + 1), sum(2 + amount), sum(amount - 3), sum(amount)";
+    for (sql, sums) in [
+        (format!("SELECT {shifted} FROM sales"), 1),
+        (format!("SELECT {shifted} FROM sales WHERE i < 0"), 1),
+        (format!("SELECT i % 4000, {shifted}, count(amount) FROM sales GROUP BY 1"), 1),
+        (format!("SELECT {shifted}, sum(DISTINCT amount + 4), sum(5 - amount) FROM sales"), 3),
+        ("SELECT sum(amount + 1), sum(amount + 2), sum(year + 3) FROM sales".into(), 3),
+    ] {
+        assert_eq!(sessions.check(&sql).matches("Sum(").count(), sums, "{sql}");
+    }
+}

@@ -426,3 +426,26 @@ fn a_function_of_a_dictionary_follows_its_other_arguments() {
     );
     assert_eq!(lines(&session, &sql).unwrap(), ["900 100"]);
 }
+
+/// Only a shared table keeps the order of the rows that probe it.
+#[test]
+fn a_join_table_is_shared_if_it_fits_with_its_text_as_codes() {
+    let session = small_batches(512 << 10);
+    for (names, is_shared) in [(10, true), (4000, false)] {
+        let name = |prefix: &str| format!("'{prefix} of some length, number ' || i % {names}");
+        let [a, b, c, d] = ["a", "b", "c", "d"].map(name);
+        let sql = format!(
+            "SELECT i, a, b, c, d FROM range(20000) t(i)
+             JOIN (SELECT i AS k, {a} AS a, {b} AS b, {c} AS c, {d} AS d FROM range(4000) t(i)) ON k = i % 4000"
+        );
+        let expected = |row: usize| {
+            let texts = ["a", "b", "c", "d"].map(|own| format!("{own} of some length, number {}", row % names));
+            format!("{row} {}", texts.join(" "))
+        };
+        let (mut found, mut expected) = (lines(&session, &sql).unwrap(), Vec::from_iter((0..20000).map(expected)));
+        assert_eq!(found == expected, is_shared);
+        found.sort();
+        expected.sort();
+        assert!(found == expected);
+    }
+}

@@ -1,9 +1,11 @@
 //! Functions on text. Positions and lengths count characters, from 1.
 
-use cupful_column::{Array, Buffer, DataType, Result, View, copy_text, simd};
+use std::ops::Range;
+
+use cupful_column::{Array, Buffer, DataType, Result, Vector, View, copy_text, simd};
 
 use crate::Function;
-use crate::kernel::{Row, by_row, is_ascii, kernel};
+use crate::kernel::{Call, Row, by_row, is_ascii, kernel};
 use crate::signature::{Args, Binding};
 
 const TEXT: DataType = DataType::Text;
@@ -45,13 +47,10 @@ pub const FUNCTIONS: &[Function] = &[
         "substring(text, start[, length])",
         "A part. A negative start counts from the end.",
         |args| {
-            part(args, 2, &[TEXT, BIGINT, BIGINT], |row| {
-                let (start, length) =
-                    (row.get::<i64>(1), row.optional::<i64>(2).unwrap_or(i64::MAX));
-                let start =
-                    if start < 0 { characters(row.bytes(0)) as i64 + start } else { start - 1 };
+            slice(args, 2, 3, |text, start, length| {
+                let start = if start < 0 { characters(text) as i64 + start } else { start - 1 };
                 let end = start.saturating_add(length);
-                between(row.bytes(0), start.min(end), start.max(end))
+                start.min(end)..start.max(end)
             })
         },
     ),
@@ -60,12 +59,12 @@ pub const FUNCTIONS: &[Function] = &[
         "array_slice(text, first, last)",
         "A part, also text[first:last] or text[n]. Negative places count from the end.",
         |args| {
-            part(args, 3, &[TEXT, BIGINT, BIGINT], |row| {
-                let [first, last] = [1, 2].map(|arg| match row.get::<i64>(arg) {
-                    place @ 0.. => place,
-                    place => characters(row.bytes(0)) as i64 + place + 1,
+            slice(args, 3, 3, |text, first, last| {
+                let [first, last] = [first, last].map(|place| match place {
+                    0.. => place,
+                    _ => characters(text) as i64 + place + 1,
                 });
-                between(row.bytes(0), first.saturating_sub(1), last)
+                first.saturating_sub(1)..last
             })
         },
     ),
@@ -74,9 +73,9 @@ pub const FUNCTIONS: &[Function] = &[
         "left(text, n)",
         "The first n characters, or all but the last -n.",
         |args| {
-            part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
-                count @ 0.. => between(row.bytes(0), 0, count),
-                count => between(row.bytes(0), 0, characters(row.bytes(0)) as i64 + count),
+            slice(args, 2, 2, |text, count, _| match count {
+                0.. => 0..count,
+                _ => 0..characters(text) as i64 + count,
             })
         },
     ),
@@ -85,11 +84,9 @@ pub const FUNCTIONS: &[Function] = &[
         "right(text, n)",
         "The last n characters, or all but the first -n.",
         |args| {
-            part(args, 2, &[TEXT, BIGINT], |row| match row.get::<i64>(1) {
-                count @ 0.. => {
-                    between(row.bytes(0), characters(row.bytes(0)) as i64 - count, i64::MAX)
-                }
-                count => between(row.bytes(0), count.saturating_neg(), i64::MAX),
+            slice(args, 2, 2, |text, count, _| match count {
+                0.. => characters(text) as i64 - count..i64::MAX,
+                _ => count.saturating_neg()..i64::MAX,
             })
         },
     ),
@@ -184,9 +181,9 @@ pub(super) fn characters(text: &[u8]) -> usize {
     }
 }
 
-/// The characters from `start` up to `end`, counted from zero and clamped to the text.
+/// These characters, counted from zero and clamped to the text.
 #[inline(always)]
-fn between(text: &[u8], start: i64, end: i64) -> &[u8] {
+fn between(text: &[u8], Range { start, end }: Range<i64>) -> &[u8] {
     let (start, end) =
         (start.clamp(0, text.len() as i64) as usize, end.clamp(0, text.len() as i64) as usize);
     let start = start.min(end);
@@ -225,18 +222,54 @@ pub(super) fn part(
     pick: impl for<'a> Fn(&Row<'a>) -> &'a [u8] + Send + 'static,
 ) -> Result<Binding> {
     args.expect(least, types)?;
-    kernel(TEXT, move |call| {
-        let heap = call.args[0].base().heap();
-        let (start, text) = (heap.as_ptr().addr(), &heap[..]);
-        let (views, validity) = call.map_rows(|row| {
+    kernel(TEXT, move |call| parts(call, &pick))
+}
+
+#[inline(always)]
+fn parts(call: &Call<'_>, pick: impl for<'a> Fn(&Row<'a>) -> &'a [u8]) -> Result<Array> {
+    let heap = call.args[0].base().heap();
+    let (start, text) = (heap.as_ptr().addr(), &heap[..]);
+    let (views, validity) = call.map_rows(
+        #[inline(always)]
+        |row| {
             let part = pick(row);
             match part.as_ptr().addr().wrapping_sub(start) {
                 offset if offset < text.len() => View::within(text, offset, part.len()),
                 // It comes from a value that is in its view, so it is short too.
                 _ => View::new(part, 0),
             }
-        })?;
-        Ok(Array::from_views(TEXT, views, validity, heap.clone()))
+        },
+    )?;
+    Ok(Array::from_views(TEXT, views, validity, heap.clone()))
+}
+
+/// Like [`part`], for the characters that one or two numbers choose. A missing number is the largest.
+fn slice(
+    args: &mut Args<'_>,
+    least: usize,
+    most: usize,
+    choose: impl Fn(&[u8], i64, i64) -> Range<i64> + Send + 'static,
+) -> Result<Binding> {
+    args.expect(least, &[TEXT, BIGINT, BIGINT][..most])?;
+    kernel(TEXT, move |call| {
+        let constant = |arg: usize| match call.args.get(arg) {
+            Some(Vector::Constant(number, _)) => Some(number.values::<i64>()[0]),
+            other => other.is_none().then_some(i64::MAX),
+        };
+        match constant(1).zip(constant(2)) {
+            Some((first, second)) => parts(
+                call,
+                #[inline(always)]
+                |row| {
+                    let text = row.bytes(0);
+                    between(text, choose(text, first, second))
+                },
+            ),
+            None => parts(call, |row| {
+                let text = row.bytes(0);
+                between(text, choose(text, row.get(1), row.optional(2).unwrap_or(i64::MAX)))
+            }),
+        }
     })
 }
 
@@ -259,7 +292,7 @@ pub(super) fn build(
 }
 
 /// The part of the heap that has the long values, if they lie close together and all the text is ASCII.
-fn ascii_span(input: &Array) -> Option<std::ops::Range<usize>> {
+fn ascii_span(input: &Array) -> Option<Range<usize>> {
     if input.longest() <= View::MAX_INLINE {
         return input.value_bytes().is_ascii().then_some(0..0);
     }

@@ -14,6 +14,7 @@ mod push_filters;
 mod push_limits;
 mod push_semi_joins;
 mod share_subexpressions;
+mod shift_sums;
 mod simplify_conditions;
 mod split_alternatives;
 mod split_extremes;
@@ -31,12 +32,13 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     simplify_conditions::apply(&mut plan)?;
     plan = push_filters::apply(plan, Vec::new())?;
     prune_columns::apply(&mut plan, wanted);
+    shift_sums::apply(&ids, &mut plan)?;
     count_nulls::apply(&mut plan);
     push_semi_joins::apply(&mut plan);
     order_joins::apply(&mut plan)?;
     ignore_repeats::apply(&mut plan, wanted);
     push_limits::apply(&mut plan);
-    compare_extremes::apply(&ids, &mut plan);
+    compare_extremes::apply(&ids, &mut plan)?;
     // These read an input twice, with the same column ids, which the rules above could not tell apart.
     split_alternatives::apply(&ids, &mut plan)?;
     split_extremes::apply(&ids, &mut plan);
