@@ -1,4 +1,4 @@
-//! Limit nodes, and the ways of reaching their rows with less work.
+//! Limit nodes, and the ways of reaching their rows with less work, or with more threads.
 
 use cupful_column::Result;
 use cupful_pipeline::{Limit, Pipeline};
@@ -6,23 +6,28 @@ use cupful_plan::{Column, Node, Plan};
 
 use crate::interpreter::{Advice, Interpreter, types_of};
 
-/// More rows than this are passed on as they are found, by one thread, and not stored first.
-const MAX_SEARCHED_ROWS: u64 = 100_000;
+/// So many batches, if they are easy to come by, are passed on by one thread.
+const MAX_SERIAL_BATCHES: usize = 24;
+/// More than this is not stored for the sake of threads, since it would need a disk that the query otherwise does not.
+const MAX_STORED_BYTES: u64 = 1 << 30;
 
 impl Interpreter<'_> {
     pub fn limit(
         &mut self,
         input: &Plan,
         limit: Option<u64>,
-        mut offset: u64,
+        offset: u64,
         wanted: &[Column],
     ) -> Result<Pipeline> {
         let (context, end) = (self.context, limit.unwrap_or(u64::MAX).saturating_add(offset));
+        let is_long = end > (MAX_SERIAL_BATCHES * context.tuning.batch_rows) as u64;
         let mut is_search = false;
         match &input.below_projections().node {
-            Node::Scan { source, filters, .. } if filters.is_empty() && offset > 0 => {
-                let (rest, skipped) = source.skip(self.storage, offset)?;
-                (self.advice, offset) = (Some(Advice::Instead(rest)), offset - skipped);
+            Node::Scan { source, filters, .. } if filters.is_empty() && (offset > 0 || is_long) => {
+                if let Some(part) = source.slice(self.storage, offset..end)? {
+                    self.advice = Some(Advice::Instead(part));
+                    return self.columns(input, wanted);
+                }
             }
             Node::Aggregate { aggregates, .. } if aggregates.is_empty() && limit.is_some() => {
                 self.advice = Some(Advice::SomeGroups(end));
@@ -30,13 +35,12 @@ impl Interpreter<'_> {
             Node::Scan { filters, .. } => is_search = !filters.is_empty(),
             node => is_search = matches!(node, Node::Filter(_) | Node::Join { .. }),
         }
-        let mut rows = self.columns(input, wanted)?;
-        if is_search && (1..=MAX_SEARCHED_ROWS).contains(&end) {
-            rows = Pipeline::from_partitions(
-                context,
-                vec![rows.leading(context, &types_of(wanted), end)?],
-            );
-        }
-        Ok(rows.then(Limit::new(&context.pool, offset, limit)))
+        let (rows, types) = (self.columns(input, wanted)?, types_of(wanted));
+        let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();
+        let is_storable = (1..=MAX_STORED_BYTES / row_bytes.max(1) as u64).contains(&end);
+        Ok(match (is_search || is_long) && is_storable && context.threads() > 1 {
+            true => Pipeline::from_rows(context, &rows.leading(context, &types, end)?, offset..end),
+            false => rows.then(Limit::new(&context.pool, offset, limit)),
+        })
     }
 }

@@ -16,7 +16,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use crate::chunk::Chunk;
 use crate::group::OpenGroup;
 use crate::schema::{self, Leaf};
-use crate::table::{End, distinct_names};
+use crate::table::distinct_names;
 use crate::{ParquetTable, corrupt, footer, pruning};
 
 /// A column's pages are taken to be no larger than this, until its headers are read.
@@ -131,8 +131,8 @@ impl Shared {
         Some(part)
     }
 
-    fn plan_file(&self, file: usize) -> Result<VecDeque<Part>> {
-        let (entry, own) = (&self.table.files[file], &self.table.groups[file]);
+    fn plan_file(&self, number: usize) -> Result<VecDeque<Part>> {
+        let (entry, own) = (&self.table.files[number], &self.table.groups[number]);
         let (table, hints, pool) = (&self.table, &self.request.hints, &self.space.pool);
         if !self.request.may_match_partition(table.fields.len(), |index| {
             table.partitioning.vector(&entry.path, index, 1)
@@ -180,12 +180,13 @@ impl Shared {
                 .filter(|(_, hint, leaf)| leaf.data_type == table.fields[hint.field].data_type)
         };
         let mut extremes = None;
-        for group in metadata
+        for (index, group) in metadata
             .row_groups()
             .iter()
+            .enumerate()
             .take(own.end)
             .skip(own.start)
-            .filter(|group| group.num_rows() > 0)
+            .filter(|(_, group)| group.num_rows() > 0)
         {
             if let Some(rows) = self.extremes(&file, group) {
                 let types = || Vec::from_iter(rows[0].columns().iter().map(Vector::data_type));
@@ -194,16 +195,11 @@ impl Shared {
             } else if usable().all(|(_, hint, leaf)| {
                 pruning::chunk_may_match(hint, leaf, group.column(leaf.index))
             }) {
-                let all = group.num_rows() as u64;
-                let (first_row, rows) = match table.end {
-                    None => (0, all),
-                    Some(End::First(rows)) => (0, rows.min(all)),
-                    Some(End::Last(rows)) => (all.saturating_sub(rows), rows.min(all)),
-                };
+                let rows = table.rows_of(number, index, group.num_rows() as u64);
                 groups.push_back(Part::Group(Group {
                     file: file.clone(),
-                    first_row,
-                    rows,
+                    first_row: rows.start,
+                    rows: rows.end - rows.start,
                     chunks: file
                         .leaves
                         .values()

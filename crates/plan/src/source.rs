@@ -91,19 +91,23 @@ impl Source {
         }
     }
 
-    /// Leaves out up to so many of the first rows without reading them, and says how many that was.
-    pub fn skip(&self, storage: &cupful_files::Storage, most: u64) -> Result<(Self, u64)> {
-        let (mut rest, mut skipped) = (self.clone(), most.min(self.estimated_rows()));
-        match &mut rest {
-            Self::Parquet(table) => skipped = Arc::make_mut(table).skip(storage, most)?,
-            Self::Stored(slice) => slice.rows.start += skipped,
+    /// Those of these rows that it has, if they can be found without reading the others.
+    pub fn slice(
+        &self,
+        storage: &cupful_files::Storage,
+        rows: std::ops::Range<u64>,
+    ) -> Result<Option<Self>> {
+        let [first, end] = [rows.start, rows.end].map(|row| row.min(self.estimated_rows()));
+        let mut part = self.clone();
+        match &mut part {
+            Self::Parquet(table) => *table = table.slice(storage, rows)?.into(),
+            Self::Stored(slice) => slice.rows = slice.rows.start + first..slice.rows.start + end,
             Self::Range { start, step, rows } => {
-                (*start, *rows) =
-                    (start.wrapping_add(step.wrapping_mul(skipped as i64)), *rows - skipped)
+                (*start, *rows) = (start.wrapping_add(step.wrapping_mul(first as i64)), end - first)
             }
-            Self::Csv(_) | Self::Exchange(_) | Self::Provided(_) => skipped = 0,
+            Self::Csv(_) | Self::Exchange(_) | Self::Provided(_) => return Ok(None),
         }
-        Ok((rest, skipped))
+        Ok(Some(part))
     }
 
     /// How many rows have a value in the field and how many there are, if statistics say so.

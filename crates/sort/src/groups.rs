@@ -1,11 +1,13 @@
 //! Whole groups in order, which look alike whether they are in memory or on disk.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cupful_column::select::{Changes, flagged};
-use cupful_column::{Array, Batch, Buffer, Bytes, DataType, Result};
-use cupful_pipeline::{Context, Pipeline};
-use cupful_spill::{Partition, PartitionReader, Tape, TapeWriter, Workspace};
+use cupful_column::{Array, Batch, Buffer, Bytes, DataType, Result, Team};
+use cupful_pipeline::Context;
+use cupful_spill::{Cursor, Partition, PartitionReader, Tape, TapeWriter, Workspace};
+use parking_lot::Mutex;
 
 use crate::sorter::Permuted;
 use crate::{GroupSpec, Sequence, SequenceWriter};
@@ -62,7 +64,7 @@ impl Groups {
             store: Store::Stored(rows, context.clone()),
         };
         if !spec.keys.is_empty() {
-            groups.starts = groups.boundaries(&spec.keys, None)?;
+            groups.starts = groups.boundaries(&spec.keys)?;
         }
         Ok(groups)
     }
@@ -100,22 +102,21 @@ impl Groups {
         if let Store::Stored(_, context) = &self.store { Some(context) } else { None }
     }
 
-    /// Visits these columns of all rows, in order.
-    fn for_each_batch(
+    /// What `work` makes of each of a few consecutive stretches of these columns, given its first position.
+    fn in_stretches<T: Send>(
         &self,
         columns: &[usize],
-        mut visit: impl FnMut(Batch) -> Result<()> + Send,
-    ) -> Result<()> {
-        if let Some(context) = self.context() {
-            let mut stretches = self.stretches(columns.to_vec());
-            let next = move || Ok(stretches(0)?.map(|(_, batches)| batches));
-            return Pipeline::from_generators(usize::MAX, next).for_each_in_order(context, visit);
-        }
-        let mut next_batch = self.batches(columns.to_vec());
-        while let Some(batch) = next_batch()? {
-            visit(batch)?;
-        }
-        Ok(())
+        work: impl Fn(u64, Batches) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let team = self.context().map_or(Team::ALONE, |context| context.team(self.rows));
+        let (mut next, least_rows) =
+            (self.stretches(columns.to_vec()), self.rows.div_ceil(team.shares() as u64));
+        let made = Mutex::new(BTreeMap::new());
+        team.share(std::iter::from_fn(move || next(least_rows).transpose()), |stretch| {
+            let (first, batches) = stretch?;
+            work(first, batches).map(|own| drop(made.lock().insert(first, own)))
+        })?;
+        Ok(made.into_inner().into_values().collect())
     }
 
     pub fn sequence(&self, column: usize) -> Result<Sequence> {
@@ -137,9 +138,14 @@ impl Groups {
                 derive(&batch.project(columns).take(&self.space.pool, order.typed())?)?,
             );
         }
-        let mut writer = SequenceWriter::new(&self.space, data_type)?;
-        self.for_each_batch(columns, |batch| writer.append(&derive(&batch)?))?;
-        writer.finish()
+        let writers = self.in_stretches(columns, |_, mut next_batch| {
+            let mut writer = SequenceWriter::new(&self.space, data_type);
+            while let Some(batch) = next_batch()? {
+                writer.append(&derive(&batch)?)?;
+            }
+            Ok(writer)
+        })?;
+        SequenceWriter::join(&self.space, data_type, writers)
     }
 
     /// The key columns, with one row for each group.
@@ -159,62 +165,109 @@ impl Groups {
     }
 
     fn first_values(&self, column: usize) -> Result<Sequence> {
-        let pool = &self.space.pool;
-        let (mut writer, mut starts) =
-            (SequenceWriter::new(&self.space, self.spec.types[column])?, self.starts.cursor());
-        let (mut group, mut position) = (0, 0);
-        self.for_each_batch(&[column], |batch| {
-            let mut firsts = Buffer::new(pool);
-            while let Some(start) =
-                Some(starts.get(group)?).filter(|&start| start < position + batch.rows() as u64)
-            {
-                firsts.push((start - position) as u32)?;
-                group += 1;
+        let (pool, data_type) = (&self.space.pool, self.spec.types[column]);
+        let writers = self.in_stretches(&[column], |first, mut next_batch| {
+            let mut writer = SequenceWriter::new(&self.space, data_type);
+            let mut starts = Marks::new(&self.starts, first)?;
+            while let Some(batch) = next_batch()? {
+                let mut firsts = Buffer::new(pool);
+                starts.pass(batch.rows(), |row| firsts.push(row as u32))?;
+                writer.append(
+                    &batch.column(0).take(pool, &firsts)?.canonical(pool)?.flatten(pool)?,
+                )?;
             }
-            writer.append(&batch.column(0).take(pool, &firsts)?.canonical(pool)?.flatten(pool)?)?;
-            position += batch.rows() as u64;
-            Ok(())
+            Ok(writer)
         })?;
-        writer.finish()
+        SequenceWriter::join(&self.space, data_type, writers)
     }
 
     /// Where each run of rows that tie in the order starts, and then the end.
     pub fn peer_starts(&self) -> Result<Tape<u64>> {
         match self.spec.order.iter().map(|key| key.column).collect::<Vec<_>>() {
             columns if columns.is_empty() => Ok(self.starts.clone()),
-            columns => self.boundaries(&columns, Some(&self.starts)),
+            columns => self.boundaries(&columns),
         }
     }
 
-    /// Where any of these columns changes, merged with `known` boundaries.
-    fn boundaries(&self, columns: &[usize], known: Option<&Tape<u64>>) -> Result<Tape<u64>> {
+    /// Where a group starts or any of these columns changes, and then the end.
+    fn boundaries(&self, columns: &[usize]) -> Result<Tape<u64>> {
         let pool = &self.space.pool;
         let resident =
             if matches!(self.store, Store::Loaded(..)) { self.rows as usize + 1 } else { 0 };
-        let mut out = TapeWriter::new(&self.space, resident);
-        let (mut known, mut next_known) = (known.map(Tape::cursor), 0);
-        let (mut position, mut changes) = (0, Changes::default());
-        self.for_each_batch(columns, |batch| {
-            let (rows, mut differs) =
-                (batch.rows(), changes.next(pool, batch.columns(), batch.rows())?);
-            while let Some(start) = known
-                .as_mut()
-                .map(|known| known.get(next_known))
-                .transpose()?
-                .filter(|&start| start < position + rows as u64)
-            {
-                differs[(start - position) as usize] = 1;
-                next_known += 1;
+        let row_of = |batch: &Batch, row: usize| batch.slice(pool, row..row + 1)?.copy_to(pool);
+        let stretches = self.in_stretches(columns, |first, mut next_batch| {
+            let mut found = TapeWriter::new(&self.space, resident);
+            let (mut starts, mut changes) = (Marks::new(&self.starts, first)?, Changes::default());
+            let (mut head, mut last) = (None, None);
+            while let Some(batch) = next_batch()? {
+                let position = starts.position;
+                let mut differs = changes.next(pool, batch.columns(), batch.rows())?;
+                differs[0] &= u8::from(position > first);
+                starts.pass(batch.rows(), |row| {
+                    differs[row] = 1;
+                    Ok(())
+                })?;
+                if position == first && differs[0] == 0 {
+                    head = Some(row_of(&batch, 0)?);
+                }
+                let rows = flagged(pool, &differs)?;
+                let positions = rows.iter().map(|&row| position + u64::from(row));
+                found.extend(&Buffer::collect(pool, positions)?)?;
+                last = Some(batch);
             }
-            out.extend(&Buffer::collect(
-                pool,
-                flagged(pool, &differs)?.iter().map(|&row| position + u64::from(row)),
-            )?)?;
-            position += rows as u64;
-            Ok(())
+            let tail = last.map(|batch| row_of(&batch, batch.rows() - 1)).transpose()?;
+            Ok(Stretch { first, head, tail, found })
         })?;
-        out.push(position)?;
-        out.finish()
+        let (mut all, mut changes) = (TapeWriter::new(&self.space, 0), Changes::default());
+        let mut differs = |row: Option<Batch>| {
+            row.map_or(Ok(false), |row| {
+                changes.next(pool, row.columns(), 1).map(|flags| flags[0] == 1)
+            })
+        };
+        for Stretch { first, head, tail, found } in stretches {
+            if differs(head)? {
+                all.push(first)?;
+            }
+            differs(tail)?;
+            all.absorb(found)?;
+        }
+        all.push(self.rows)?;
+        all.finish()
+    }
+}
+
+/// The boundaries that one thread has found.
+struct Stretch {
+    first: u64,
+    /// Its first row, if only the stretch before can tell whether that is a boundary.
+    head: Option<Batch>,
+    tail: Option<Batch>,
+    found: TapeWriter<u64>,
+}
+
+/// Walks along the rows, and beside them a list of positions whose last is past them all.
+struct Marks {
+    list: Cursor<u64>,
+    next: u64,
+    position: u64,
+}
+
+impl Marks {
+    fn new(list: &Tape<u64>, position: u64) -> Result<Self> {
+        let mut list = list.cursor();
+        Ok(Self { next: list.count_below(position)?, list, position })
+    }
+
+    /// Visits those of the next `rows` rows that are listed, counting from the first of them.
+    fn pass(&mut self, rows: usize, mut visit: impl FnMut(usize) -> Result<()>) -> Result<()> {
+        while let Some(row) =
+            Some(self.list.get(self.next)? - self.position).filter(|&row| row < rows as u64)
+        {
+            visit(row as usize)?;
+            self.next += 1;
+        }
+        self.position += rows as u64;
+        Ok(())
     }
 }
 

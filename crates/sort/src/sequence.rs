@@ -20,11 +20,19 @@ pub struct Sequence {
     longest: usize,
     /// The whole column, if it is in memory.
     array: Option<Array>,
-    /// On disk, text is stored as the offsets where values start, and the last one's end.
+    /// On disk, text is stored as the offset where each value ends, in the heap of its piece.
     values: Tape<u8>,
+    pieces: Arc<[Piece]>,
     heap: Tape<u8>,
     /// A byte a row. Absent if no row is null.
     valid: Option<Tape<u8>>,
+}
+
+/// Rows that had a writer of their own.
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    first_row: u64,
+    heap_start: u64,
 }
 
 impl Sequence {
@@ -49,6 +57,7 @@ impl Sequence {
             len,
             longest,
             array: Some(array),
+            pieces: Arc::default(),
             values,
             heap,
             valid,
@@ -106,6 +115,21 @@ impl<T: Pod> Values<T> {
         Ok(if self.is_valid(position)? { Some(self.values.get(position)?) } else { None })
     }
 
+    /// A bit for each of up to 64 rows, the lowest for the first, that is set unless it is null.
+    pub fn valid_bits(&mut self, positions: Range<u64>) -> Result<u64> {
+        let mut words = [0u64; 8];
+        let flags =
+            &mut bytemuck::cast_slice_mut(&mut words)[..(positions.end - positions.start) as usize];
+        match &mut self.valid {
+            Some(valid) => valid.read(positions.start, flags)?,
+            None => flags.fill(1),
+        }
+        // The product has the low bit of each byte in its top byte.
+        let gathered =
+            |word: u64| (u64::from_le(word).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        Ok(u64::from_le_bytes(words.map(gathered)))
+    }
+
     pub fn count_valid(&mut self, positions: Range<u64>) -> Result<u64> {
         let Some(valid) = &mut self.valid else { return Ok(positions.end - positions.start) };
         positions.map(|position| valid.get(position).map(u64::from)).sum()
@@ -125,6 +149,28 @@ impl SequenceReader {
         Ok(value)
     }
 
+    /// Where in the heap the texts from `first` on start. The one after the last row starts at the end.
+    fn read_starts(&mut self, first: u64, starts: &mut [u64]) -> Result<()> {
+        starts[0] = 0;
+        let (mut ends, mut row) = (&mut starts[usize::from(first == 0)..], first.saturating_sub(1));
+        self.values.values.read(row * 8, bytemuck::cast_slice_mut(ends))?;
+        let pieces = &self.sequence.pieces;
+        while !ends.is_empty() {
+            let next = pieces.partition_point(|piece| piece.first_row <= row);
+            let left = pieces.get(next).map_or(u64::MAX, |piece| piece.first_row - row);
+            let own;
+            (own, ends) = ends.split_at_mut(left.min(ends.len() as u64) as usize);
+            own.iter_mut().for_each(|end| *end += pieces[next - 1].heap_start);
+            row += own.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn text_range(&mut self, position: u64) -> Result<[u64; 2]> {
+        let mut range = [0; 2];
+        self.read_starts(position, &mut range).map(|()| range)
+    }
+
     /// How many of these positions can be taken within `max_bytes` of new text: at least one.
     pub fn count_within(&mut self, positions: &[u64], max_bytes: usize) -> Result<usize> {
         if self.sequence.array.is_some() || positions.len() * self.sequence.longest <= max_bytes {
@@ -134,7 +180,7 @@ impl SequenceReader {
         for (index, &position) in
             positions.iter().enumerate().filter(|&(_, &position)| position != NO_POSITION)
         {
-            let [start, end] = self.read::<[u64; 2]>(position * 8)?;
+            let [start, end] = self.text_range(position)?;
             bytes += (end - start) as usize;
             if bytes > max_bytes {
                 return Ok(index.max(1));
@@ -168,7 +214,7 @@ impl SequenceReader {
             if position == NO_POSITION || !self.values.is_valid(position)? {
                 out.push_null()?;
             } else if data_type.is_view() {
-                let ([start, end], mut outcome) = (self.read::<[u64; 2]>(position * 8)?, Ok(()));
+                let ([start, end], mut outcome) = (self.text_range(position)?, Ok(()));
                 out.push_with((end - start) as usize, |bytes| {
                     outcome = self.heap.read(start, bytes)
                 })?;
@@ -181,7 +227,7 @@ impl SequenceReader {
     }
 
     fn read_run(&mut self, first: u64, count: usize) -> Result<Array> {
-        let (pool, data_type) = (&self.sequence.space.pool, self.sequence.data_type);
+        let (pool, data_type) = (&self.sequence.space.pool.clone(), self.sequence.data_type);
         let mut validity = None;
         if let Some(valid) = &mut self.values.valid {
             let mut flags = Buffer::scratch(pool, count)?;
@@ -190,7 +236,7 @@ impl SequenceReader {
         }
         if data_type.is_view() {
             let mut starts = Buffer::<u64>::scratch(pool, count + 1)?;
-            self.values.values.read(first * 8, bytemuck::cast_slice_mut(&mut starts))?;
+            self.read_starts(first, &mut starts)?;
             let mut text = Buffer::scratch(pool, (starts[count] - starts[0]) as usize)?;
             self.heap.read(starts[0], &mut text)?;
             let view = |ends: &[u64]| {
@@ -222,34 +268,51 @@ pub struct SequenceWriter {
     values: TapeWriter<u8>,
     heap: TapeWriter<u8>,
     valid: TapeWriter<u8>,
+    pieces: Vec<Piece>,
     has_nulls: bool,
     longest: usize,
 }
 
 impl SequenceWriter {
-    pub fn new(space: &Arc<Workspace>, data_type: DataType) -> Result<Self> {
-        let [mut values, heap, valid] = [(); 3].map(|()| TapeWriter::new(space, 0));
-        if data_type.is_view() {
-            values.extend(&[0; 8])?;
-        }
-        Ok(Self {
+    pub fn new(space: &Arc<Workspace>, data_type: DataType) -> Self {
+        let [values, heap, valid] = [(); 3].map(|()| TapeWriter::new(space, 0));
+        let pieces = vec![Piece::default()];
+        Self {
             space: space.clone(),
             data_type,
             values,
             heap,
             valid,
+            pieces,
             has_nulls: false,
             longest: 0,
-        })
+        }
+    }
+
+    /// One sequence of the rows of all the writers, none of which may have been joined before.
+    pub fn join(
+        space: &Arc<Workspace>,
+        data_type: DataType,
+        writers: Vec<Self>,
+    ) -> Result<Sequence> {
+        let mut all = Self::new(space, data_type);
+        for own in writers {
+            all.pieces.push(Piece { first_row: all.valid.len(), heap_start: all.heap.len() });
+            all.values.absorb(own.values)?;
+            all.heap.absorb(own.heap)?;
+            all.valid.absorb(own.valid)?;
+            (all.has_nulls, all.longest) =
+                (all.has_nulls | own.has_nulls, all.longest.max(own.longest));
+        }
+        all.finish()
     }
 
     pub fn append(&mut self, array: &Array) -> Result<()> {
         let validity = array.validity();
         self.has_nulls |= !validity.all_valid();
-        self.valid.extend(&Buffer::collect(
-            &self.space.pool,
-            (0..array.len()).map(|row| u8::from(validity.get(row))),
-        )?)?;
+        let mut flags = Buffer::filled(&self.space.pool, array.len(), 1)?;
+        validity.for_each_null(array.len(), |row| flags[row] = 0);
+        self.valid.extend(&flags)?;
         if !self.data_type.is_view() {
             return self.values.extend(array.value_bytes());
         }
@@ -271,7 +334,7 @@ impl SequenceWriter {
     }
 
     pub fn finish(self) -> Result<Sequence> {
-        let Self { space, data_type, values, heap, valid, has_nulls, longest } = self;
+        let Self { space, data_type, values, heap, valid, pieces, has_nulls, longest } = self;
         let (len, valid) = (valid.len(), has_nulls.then(|| valid.finish()).transpose()?);
         Ok(Sequence {
             space,
@@ -279,6 +342,7 @@ impl SequenceWriter {
             len,
             longest,
             array: None,
+            pieces: pieces.into(),
             values: values.finish()?,
             heap: heap.finish()?,
             valid,

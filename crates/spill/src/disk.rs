@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::IoSlice;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::thread::ThreadId;
@@ -19,7 +20,7 @@ use crate::bundle::Bundle;
 use crate::{Cancel, SpillSettings, Workspace, system};
 
 const FIRST_EXTENT_BYTES: u64 = 1 << 20;
-const EXTENTS_PER_DOUBLING: usize = 4;
+const EXTENTS_PER_DOUBLING: u64 = 4;
 /// So much freed space is kept for reuse, which is cheaper than fresh space. The rest is given back.
 const KEPT_FREE_BYTES: u64 = 64 << 20;
 
@@ -181,8 +182,8 @@ impl Reclaim for Disk {
 /// A private, growing range of bytes on disk.
 pub struct Region {
     disk: Arc<Disk>,
-    /// Each extent, with the region's offset at its end.
-    extents: Vec<(u64, Extent)>,
+    /// Each extent, with the part of the region that it holds from its start on.
+    extents: Vec<(Range<u64>, Extent)>,
     len: u64,
 }
 
@@ -201,6 +202,20 @@ impl Region {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.write_at(self.len, bytes)
+    }
+
+    /// Appends the bytes of another region, where they lie.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        let shift = self.len;
+        self.extents
+            .iter_mut()
+            .for_each(|(held, _)| *held = held.start.min(shift)..held.end.min(shift));
+        let moved = other
+            .extents
+            .drain(..)
+            .map(|(held, extent)| (held.start + shift..held.end + shift, extent));
+        self.extents.extend(moved);
+        self.len += std::mem::take(&mut other.len);
     }
 
     pub(crate) fn append_all(&mut self, parts: &[&[u8]]) -> Result<()> {
@@ -256,14 +271,12 @@ impl Region {
             );
         }
         loop {
-            let capacity = self.extents.last().map_or(0, |(end, _)| *end);
+            let capacity = self.extents.last().map_or(0, |(held, _)| held.end);
             if capacity >= len {
                 return Ok(());
             }
-            let extent = self
-                .disk
-                .allocate(FIRST_EXTENT_BYTES << (self.extents.len() / EXTENTS_PER_DOUBLING))?;
-            self.extents.push((capacity + extent.bytes, extent));
+            let bytes = 1 << (capacity / EXTENTS_PER_DOUBLING + FIRST_EXTENT_BYTES).ilog2();
+            self.extents.push((capacity..capacity + bytes, self.disk.allocate(bytes)?));
         }
     }
 
@@ -271,16 +284,16 @@ impl Region {
         &self,
         offset: u64,
         len: usize,
-        mut io: impl FnMut(&File, u64, std::ops::Range<usize>) -> std::io::Result<()>,
+        mut io: impl FnMut(&File, u64, Range<usize>) -> std::io::Result<()>,
     ) -> Result<()> {
         let mut done = 0;
         while done < len {
             let position = offset + done as u64;
-            let (end, extent) =
-                &self.extents[self.extents.partition_point(|(end, _)| *end <= position)];
-            let part = (len - done).min((end - position) as usize);
+            let (held, extent) =
+                &self.extents[self.extents.partition_point(|(held, _)| held.end <= position)];
+            let part = (len - done).min((held.end - position) as usize);
             self.disk.call(|| {
-                io(&extent.file, extent.offset + extent.bytes - (end - position), done..done + part)
+                io(&extent.file, extent.offset + position - held.start, done..done + part)
             })?;
             done += part;
         }
@@ -289,7 +302,7 @@ impl Region {
 }
 
 /// So much of the parts, laid end to end.
-fn cut<'a>(parts: &[&'a [u8]], range: std::ops::Range<usize>) -> Vec<IoSlice<'a>> {
+fn cut<'a>(parts: &[&'a [u8]], range: Range<usize>) -> Vec<IoSlice<'a>> {
     let mut start = 0;
     let within = parts.iter().map(|part| {
         let [from, to] =

@@ -106,6 +106,18 @@ impl<T: Pod> Cursor<T> {
     }
 }
 
+impl Cursor<u64> {
+    /// How many elements are less than `bound`, in a tape that ascends.
+    pub fn count_below(&mut self, bound: u64) -> Result<u64> {
+        let (mut low, mut high) = (0, self.tape.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.get(middle)? < bound { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+}
+
 pub struct TapeWriter<T> {
     space: Arc<Workspace>,
     buffer: Buffer<T>,
@@ -144,7 +156,23 @@ impl<T: Pod> TapeWriter<T> {
             return self.buffer.extend_from_slice(values);
         }
         self.flush()?;
-        self.region.append(bytemuck::cast_slice(values))
+        match values.len() < self.max_buffered / 2 {
+            true => self.buffer.extend_from_slice(values),
+            false => self.region.append(bytemuck::cast_slice(values)),
+        }
+    }
+
+    /// Appends what another writer has, without copying what is on disk.
+    pub fn absorb(&mut self, mut other: Self) -> Result<()> {
+        if self.is_empty() {
+            *self = other;
+            return Ok(());
+        }
+        if !other.region.is_empty() {
+            self.flush()?;
+            self.region.absorb(std::mem::replace(&mut other.region, Region::new(&self.space)));
+        }
+        self.extend(&other.buffer)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@
 mod bit_tree;
 mod bounds;
 mod contenders;
+mod counted;
 mod evaluation;
 mod navigation;
 mod operator;

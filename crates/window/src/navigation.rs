@@ -3,42 +3,11 @@
 use std::sync::Arc;
 
 use cupful_column::{DataType, Result};
-use cupful_sort::{Groups, NO_POSITION, Sequence};
-use cupful_spill::{Cursor, Tape, TapeWriter, Workspace};
+use cupful_sort::{Groups, NO_POSITION};
+use cupful_spill::Workspace;
 
+use crate::counted::Counted;
 use crate::evaluation::{Column, Evaluate, Lookup, Start};
-
-/// Counts only some rows, so that skipping the others costs nothing.
-struct Counted {
-    /// For each position and the end, how many counted rows come before it: a cursor for each end of a range.
-    before: [Cursor<u64>; 2],
-    positions: Cursor<u64>,
-}
-
-impl Counted {
-    fn new([before, positions]: &[Tape<u64>; 2]) -> Self {
-        Self { before: [before.cursor(), before.cursor()], positions: positions.cursor() }
-    }
-
-    /// The tapes that count the rows that are not null. `None` if that is all of them.
-    fn valid_rows(space: &Arc<Workspace>, sequence: &Sequence) -> Result<Option<[Tape<u64>; 2]>> {
-        let mut values = sequence.values::<u8>();
-        if !values.has_nulls() {
-            return Ok(None);
-        }
-        let resident = sequence.as_array().map_or(0, |array| array.len() + 1);
-        let (mut before, mut positions) =
-            (TapeWriter::new(space, resident), TapeWriter::new(space, resident));
-        for position in 0..sequence.len() {
-            before.push(positions.len())?;
-            if values.is_valid(position)? {
-                positions.push(position)?;
-            }
-        }
-        before.push(positions.len())?;
-        Ok(Some([before.finish()?, positions.finish()?]))
-    }
-}
 
 /// The position of the row at `index` among those that count in `start..end`.
 #[inline(always)]
@@ -49,12 +18,12 @@ fn nth(
     from_end: bool,
 ) -> Result<u64> {
     let (start, end) = match counted {
-        Some(counted) => (counted.before[0].get(start)?, counted.before[1].get(end)?),
+        Some(counted) => (counted.before(0, start)?, counted.before(1, end)?),
         None => (start, end),
     };
     let rank = if from_end { end.wrapping_sub(index + 1) } else { start.wrapping_add(index) };
     match counted {
-        Some(counted) if index < end - start => counted.positions.get(rank),
+        Some(counted) if index < end - start => counted.position(rank),
         _ => Ok(if index < end - start { rank } else { NO_POSITION }),
     }
 }
@@ -67,9 +36,10 @@ pub(crate) fn shift(
     ignore_nulls: bool,
 ) -> Result<Start<Evaluate>> {
     let (values, default) = (groups.sequence(args[0])?, args.get(1).copied());
-    let tapes = if ignore_nulls && rows != 0 { Counted::valid_rows(space, &values)? } else { None };
+    let blocks =
+        if ignore_nulls && rows != 0 { Counted::valid_rows(space, &values)? } else { None };
     Ok(Box::new(move |_| {
-        let (lookup, mut counted) = (Lookup::new(&values), tapes.as_ref().map(Counted::new));
+        let (lookup, mut counted) = (Lookup::new(&values), blocks.as_ref().map(Counted::new));
         Ok(Box::new(move |places, _| {
             let positions = places.map(|_, position, partition| match rows {
                 ..0 => {
@@ -102,11 +72,11 @@ pub(crate) fn nth_value(
     let required = (args.len() > 1)
         .then(|| groups.derived_sequence(&args[1..], DataType::UInt8, all_valid))
         .transpose()?;
-    let tapes =
+    let blocks =
         required.map(|required| Counted::valid_rows(space, &required)).transpose()?.flatten();
     let values = groups.sequence(args[0])?;
     Ok(Box::new(move |_| {
-        let (lookup, mut counted) = (Lookup::new(&values), tapes.as_ref().map(Counted::new));
+        let (lookup, mut counted) = (Lookup::new(&values), blocks.as_ref().map(Counted::new));
         Ok(Box::new(move |places, frames| {
             let positions =
                 places.map(|row, _, _| nth(&mut counted, frames[row], index, from_end))?;

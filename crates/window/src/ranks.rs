@@ -122,7 +122,7 @@ pub(crate) fn rank_on_disk(
     let sort_by_first =
         |input, types: [DataType; 2]| sort(context, input, &types, &[SortKey::ascending(0)], None);
     let (mut sorted, mut by_rank) = (
-        SequenceWriter::new(space, values.data_type())?,
+        SequenceWriter::new(space, values.data_type()),
         Scatter::single(space, &[DataType::Int64; 2].into()),
     );
     let (mut rank, mut changes) = (0, Changes::default());

@@ -233,7 +233,8 @@ fn threads_share_a_giant_window_partition() {
         let sql = format!(
             "SELECT i, row_number() OVER w, dense_rank() OVER w, cume_dist() OVER w, sum(v) OVER w, max(v) OVER (w {range}),
                 lag(v, 900 IGNORE NULLS) OVER w, last_value(v IGNORE NULLS) OVER w, median(v) OVER (w ROWS BETWEEN 9 PRECEDING AND 70 FOLLOWING),
-                sum(v) OVER (w ROWS 2000 PRECEDING)
+                sum(v) OVER (w ROWS 2000 PRECEDING), lag(repeat('text ', v) || i) OVER w, first_value(repeat('x', v)) OVER (w ROWS 5000 PRECEDING),
+                lead(if(i % 4000 < 3, i, NULL), 2 IGNORE NULLS) OVER w
              FROM ({rows}) WINDOW w AS ({window}) ORDER BY i"
         );
         let [shared, alone] =
@@ -355,6 +356,39 @@ fn a_limit_reads_little_more_than_its_rows() {
 }
 
 #[test]
+fn a_long_limit_gives_exactly_its_rows_from_any_source() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(16 << 10));
+    let (path, rows) =
+        (folder.path().display(), "SELECT i, 'the text of row ' || i AS t FROM range(9000) t(i)");
+    let setup = format!(
+        "CREATE TEMP TABLE stored AS {rows}; COPY stored TO '{path}/t.csv';
+         COPY stored TO '{path}/parts' (FORMAT parquet, ROWS_PER_FILE 3000, ROW_GROUP_SIZE 1000)"
+    );
+    lines(&session, &setup).unwrap();
+    let (parts, csv) = (format!("'{path}/parts/*.parquet'"), format!("'{path}/t.csv'"));
+    let (range, sorted) = (format!("({rows})"), "(FROM stored ORDER BY hash(i)) ORDER BY i");
+    for source in [&parts, &csv, &range, sorted, "stored", "stored WHERE i >= 0"] {
+        for (offset, limit) in [
+            (0, Some(2500)),
+            (1000, Some(2000)),
+            (1200, Some(300)),
+            (2999, Some(3002)),
+            (3500, None),
+            (3000, None),
+            (8000, Some(5000)),
+            (9000, Some(5)),
+            (1500, Some(0)),
+        ] {
+            let clause = limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
+            let sql = format!("SELECT i, t FROM {source} {clause} OFFSET {offset}");
+            let expected = (offset..9000).take(limit.unwrap_or(usize::MAX));
+            let expected = Vec::from_iter(expected.map(|i| format!("{i} the text of row {i}")));
+            assert!(lines(&session, &sql).unwrap() == expected, "{sql}");
+        }
+    }
+}
+
+#[test]
 fn a_search_for_the_first_rows_fails_only_on_what_comes_before_them() {
     let session = small_batches(usize::MAX);
     let search = |limit| {
@@ -439,10 +473,12 @@ fn a_join_table_is_shared_if_it_fits_with_its_text_as_codes() {
              JOIN (SELECT i AS k, {a} AS a, {b} AS b, {c} AS c, {d} AS d FROM range(4000) t(i)) ON k = i % 4000"
         );
         let expected = |row: usize| {
-            let texts = ["a", "b", "c", "d"].map(|own| format!("{own} of some length, number {}", row % names));
+            let texts = ["a", "b", "c", "d"]
+                .map(|own| format!("{own} of some length, number {}", row % names));
             format!("{row} {}", texts.join(" "))
         };
-        let (mut found, mut expected) = (lines(&session, &sql).unwrap(), Vec::from_iter((0..20000).map(expected)));
+        let (mut found, mut expected) =
+            (lines(&session, &sql).unwrap(), Vec::from_iter((0..20000).map(expected)));
         assert_eq!(found == expected, is_shared);
         found.sort();
         expected.sort();
