@@ -77,6 +77,10 @@ impl Source for CsvSource {
         self.0.feed.most_blocks()
     }
 
+    fn is_counted(&self) -> bool {
+        self.0.request.is_whole() && !self.0.table.options.ignore_errors
+    }
+
     fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(CsvReader {
             picker: self.0.request.picker(&self.0.context.pool)?,
@@ -101,6 +105,10 @@ impl Reader for CsvReader {
             .indexer
             .next(&mut |file, line, problem, text| shared.reject(file, line, problem, text))?;
         Ok(self.claimed.as_ref().map(|claimed| claimed.number))
+    }
+
+    fn morsel_rows(&mut self) -> Result<u64> {
+        Ok(self.claimed.as_ref().map_or(0, |claimed| claimed.block.rows() as u64))
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {

@@ -7,7 +7,7 @@ use cupful_column::{Batch, DataType, Error, Result};
 use cupful_expr::{ColumnId, Expr, Filter, Projection};
 use cupful_files::Storage;
 use cupful_pipeline::{Concatenation, Context, Interleave, Pipeline, Repeat, Spool};
-use cupful_plan::{Column, Node, Plan, Source};
+use cupful_plan::{Column, Node, Plan};
 use cupful_spill::Partition;
 
 use crate::inputs::Inputs;
@@ -56,8 +56,6 @@ pub(crate) enum Advice {
     Cutoff(Expr),
     /// Only each column's least and greatest values matter.
     OnlyExtremes,
-    /// A part of the scan's source that will do.
-    Instead(Source),
     /// Any so many groups will do.
     SomeGroups(u64),
 }
@@ -144,7 +142,6 @@ impl Interpreter<'_> {
                 Some(Advice::Cutoff(first)) => {
                     self.scan(source, columns, &[&[first], &filters[..]].concat(), wanted, false)
                 }
-                Some(Advice::Instead(part)) => self.scan(&part, columns, filters, wanted, false),
                 other => self.scan(
                     source,
                     columns,

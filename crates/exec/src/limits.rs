@@ -23,12 +23,6 @@ impl Interpreter<'_> {
         let is_long = end > (MAX_SERIAL_BATCHES * context.tuning.batch_rows) as u64;
         let mut is_search = false;
         match &input.below_projections().node {
-            Node::Scan { source, filters, .. } if filters.is_empty() && (offset > 0 || is_long) => {
-                if let Some(part) = source.slice(self.storage, offset..end)? {
-                    self.advice = Some(Advice::Instead(part));
-                    return self.columns(input, wanted);
-                }
-            }
             Node::Aggregate { aggregates, .. } if aggregates.is_empty() && limit.is_some() => {
                 self.advice = Some(Advice::SomeGroups(end));
             }
@@ -36,11 +30,17 @@ impl Interpreter<'_> {
             node => is_search = matches!(node, Node::Filter(_) | Node::Join { .. }),
         }
         let (rows, types) = (self.columns(input, wanted)?, types_of(wanted));
+        if is_long && rows.is_counted() {
+            return Ok(rows.between(context, offset..end));
+        }
         let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();
         let is_storable = (1..=MAX_STORED_BYTES / row_bytes.max(1) as u64).contains(&end);
-        Ok(match (is_search || is_long) && is_storable && context.threads() > 1 {
-            true => Pipeline::from_rows(context, &rows.leading(context, &types, end)?, offset..end),
-            false => rows.then(Limit::new(&context.pool, offset, limit)),
-        })
+        if (is_search || is_long) && is_storable && context.threads() > 1 {
+            let leading = rows.leading(context, &types, end)?;
+            return Ok(
+                Pipeline::from_partitions(context, vec![leading]).between(context, offset..end)
+            );
+        }
+        Ok(rows.then(Limit::new(&context.pool, offset, limit)))
     }
 }

@@ -156,6 +156,10 @@ impl cupful_pipeline::Source for RangeSource {
         self.rows.div_ceil(self.batch_rows) as usize
     }
 
+    fn is_counted(&self) -> bool {
+        self.request.is_whole()
+    }
+
     fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(RangeReader {
             picker: self.request.picker(&self.pool)?,
@@ -178,6 +182,10 @@ impl Reader for RangeReader {
         self.claimed = Some(morsel * batch_rows..rows.min((morsel + 1) * batch_rows))
             .filter(|rows| !rows.is_empty());
         Ok(self.claimed.as_ref().map(|_| morsel))
+    }
+
+    fn morsel_rows(&mut self) -> Result<u64> {
+        Ok(self.claimed.as_ref().map_or(0, |rows| rows.end - rows.start))
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {

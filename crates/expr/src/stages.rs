@@ -53,6 +53,9 @@ pub struct Projection {
 }
 
 impl Stage for Projection {
+    fn keeps_rows(&self) -> bool {
+        true
+    }
     fn operator(&self) -> Result<Box<dyn Operator>> {
         let exprs = self
             .exprs

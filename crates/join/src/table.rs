@@ -65,6 +65,8 @@ impl Table {
         let pruning = unsearched.first().copied().filter(|_| is_searched);
         let column_of = |inequality: &Inequality| *side.of(&inequality.columns);
         let (mut vectors, is_read) = (batch.into_columns(), spec.reads(side));
+        // Rows that were cut into zones have their numbers too.
+        vectors.truncate(is_read.len());
         for (column, vector) in vectors.iter_mut().enumerate() {
             if !is_read[column] {
                 *vector = Vector::nulls(vector.data_type(), rows + 1)?;

@@ -1,74 +1,21 @@
-//! Cuts a table into consecutive parts.
+//! Cuts a table into consecutive parts, of whole row groups.
 
-use std::ops::Range;
-
-use crate::{ParquetTable, footer};
-use cupful_column::Result;
-use cupful_files::Storage;
+use crate::ParquetTable;
+use crate::table::End;
 
 impl ParquetTable {
     pub fn row_groups(&self) -> usize {
         self.groups.iter().map(ExactSizeIterator::len).sum()
     }
 
-    /// Those of these rows that it has. Its row groups must be whole.
-    pub fn slice(&self, storage: &Storage, rows: Range<u64>) -> Result<Self> {
-        let (mut part, mut end) = (self.without_files(0), 0u64);
-        for (file, groups) in self.files.iter().zip(&self.groups) {
-            // With no last row to find, the other footers need not be read.
-            if rows.end == u64::MAX && end > rows.start {
-                part.files.push(file.clone());
-                part.groups.push(groups.clone());
-                part.rows = self.rows.saturating_sub(rows.start);
-                continue;
-            }
-            let (metadata, _charge) = footer::read(&storage.pool, &storage.open(file)?, false)
-                .map_err(|error| error.at(&file.path))?;
-            let mut kept = None::<Range<usize>>;
-            for (index, group) in
-                metadata.row_groups().iter().enumerate().take(groups.end).skip(groups.start)
-            {
-                let start = end;
-                end = start.saturating_add(group.num_rows().max(0) as u64);
-                if let count @ 1.. = end.min(rows.end).saturating_sub(start.max(rows.start)) {
-                    if part.rows == 0 {
-                        part.edge_rows[0] = end - rows.start;
-                    }
-                    (part.edge_rows[1], part.rows) = (rows.end - start, part.rows + count);
-                    kept.get_or_insert(index..index).end = index + 1;
-                }
-            }
-            part.files.extend(kept.is_some().then(|| file.clone()));
-            part.groups.extend(kept);
-            if end >= rows.end {
-                break;
-            }
-        }
-        if part.files.is_empty() {
-            part.files.push(self.files[0].clone());
-            part.groups.push(0..0);
-        }
-        Ok(part)
-    }
-
-    /// The rows that belong to the table, of a row group that has `all`.
-    pub(crate) fn rows_of(&self, file: usize, group: usize, all: u64) -> Range<u64> {
-        let is_first = file == 0 && group == self.groups[file].start;
-        let is_last = file + 1 == self.files.len() && group + 1 == self.groups[file].end;
-        let start = if is_first { all.saturating_sub(self.edge_rows[0]) } else { 0 };
-        start..if is_last { all.min(self.edge_rows[1]).max(start) } else { all }
-    }
-
     /// Up to so many rows from the start of its first row group, and from the end of its last.
     pub fn ends(&self, rows: u64) -> Option<[Self; 2]> {
         let files = || self.files.iter().zip(&self.groups).filter(|(_, groups)| !groups.is_empty());
         let (first, last) = (files().next()?, files().next_back()?);
-        let ends = [
-            (first.0, first.1.start, [u64::MAX, rows]),
-            (last.0, last.1.end - 1, [rows, u64::MAX]),
-        ];
-        Some(ends.map(|(file, group, edge_rows)| Self {
-            edge_rows,
+        let ends =
+            [(first.0, first.1.start, End::First(rows)), (last.0, last.1.end - 1, End::Last(rows))];
+        Some(ends.map(|(file, group, end)| Self {
+            end: Some(end),
             files: vec![file.clone()],
             groups: std::iter::once(group..group + 1).collect(),
             ..self.without_files(rows)
@@ -80,7 +27,7 @@ impl ParquetTable {
             files: Vec::new(),
             groups: Vec::new(),
             counts: Vec::new(),
-            edge_rows: [u64::MAX; 2],
+            end: self.end,
             rows,
             fields: self.fields.clone(),
             partitioning: self.partitioning.clone(),
@@ -90,7 +37,7 @@ impl ParquetTable {
         }
     }
 
-    /// Up to `count` parts of whole row groups, each with only its own files.
+    /// Up to `count` parts, each with only its own files.
     pub fn parts(&self, count: usize) -> Vec<Self> {
         let total = self.row_groups();
         let count = count.min(total).max(1);

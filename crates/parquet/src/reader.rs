@@ -16,7 +16,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use crate::chunk::Chunk;
 use crate::group::OpenGroup;
 use crate::schema::{self, Leaf};
-use crate::table::distinct_names;
+use crate::table::{End, distinct_names};
 use crate::{ParquetTable, corrupt, footer, pruning};
 
 /// A column's pages are taken to be no larger than this, until its headers are read.
@@ -131,8 +131,8 @@ impl Shared {
         Some(part)
     }
 
-    fn plan_file(&self, number: usize) -> Result<VecDeque<Part>> {
-        let (entry, own) = (&self.table.files[number], &self.table.groups[number]);
+    fn plan_file(&self, file: usize) -> Result<VecDeque<Part>> {
+        let (entry, own) = (&self.table.files[file], &self.table.groups[file]);
         let (table, hints, pool) = (&self.table, &self.request.hints, &self.space.pool);
         if !self.request.may_match_partition(table.fields.len(), |index| {
             table.partitioning.vector(&entry.path, index, 1)
@@ -180,13 +180,12 @@ impl Shared {
                 .filter(|(_, hint, leaf)| leaf.data_type == table.fields[hint.field].data_type)
         };
         let mut extremes = None;
-        for (index, group) in metadata
+        for group in metadata
             .row_groups()
             .iter()
-            .enumerate()
             .take(own.end)
             .skip(own.start)
-            .filter(|(_, group)| group.num_rows() > 0)
+            .filter(|group| group.num_rows() > 0)
         {
             if let Some(rows) = self.extremes(&file, group) {
                 let types = || Vec::from_iter(rows[0].columns().iter().map(Vector::data_type));
@@ -195,11 +194,16 @@ impl Shared {
             } else if usable().all(|(_, hint, leaf)| {
                 pruning::chunk_may_match(hint, leaf, group.column(leaf.index))
             }) {
-                let rows = table.rows_of(number, index, group.num_rows() as u64);
+                let all = group.num_rows() as u64;
+                let (first_row, rows) = match table.end {
+                    None => (0, all),
+                    Some(End::First(rows)) => (0, rows.min(all)),
+                    Some(End::Last(rows)) => (all.saturating_sub(rows), rows.min(all)),
+                };
                 groups.push_back(Part::Group(Group {
                     file: file.clone(),
-                    first_row: rows.start,
-                    rows: rows.end - rows.start,
+                    first_row,
+                    rows,
                     chunks: file
                         .leaves
                         .values()
@@ -258,6 +262,10 @@ impl Source for ParquetSource {
         stretch_rows.map_or(table.row_groups(), |rows| (table.rows / rows) as usize)
     }
 
+    fn is_counted(&self) -> bool {
+        self.0.request.is_whole()
+    }
+
     fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(GroupReader {
             picker: self.0.request.picker(&self.0.space.pool)?,
@@ -284,10 +292,15 @@ struct GroupReader {
 }
 
 impl GroupReader {
-    fn read(&mut self) -> Result<Option<Batch>> {
+    fn plan(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_unplanned) {
             self.claimed = self.shared.plan_file(self.file)?;
         }
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<Option<Batch>> {
+        self.plan()?;
         loop {
             if let Some(open) = self.open.as_mut().filter(|open| !open.is_read()) {
                 return open.read(&self.shared, &mut self.picker).map(Some);
@@ -324,6 +337,15 @@ impl Reader for GroupReader {
             (work.next_file - 1, self.shared.claim(&mut work).into_iter().collect());
         work.next_morsel += 1;
         Ok(Some(work.next_morsel - 1))
+    }
+
+    fn morsel_rows(&mut self) -> Result<u64> {
+        self.plan().map_err(|error| error.at(&self.shared.table.files[self.file].path))?;
+        let rows = |part: &Part| match part {
+            Part::Group(group) => group.rows,
+            Part::Extremes(rows) => rows.rows() as u64,
+        };
+        Ok(self.claimed.iter().map(rows).sum())
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {

@@ -30,10 +30,16 @@ pub struct ParquetTable {
     /// For each field, how many of the rows are not null, where statistics say so.
     pub counts: Vec<Option<u64>>,
     pub rows: u64,
-    /// How many rows belong to the table, at most: from the end of its first row group, and from the start of its last.
-    pub edge_rows: [u64; 2],
+    /// If set, only so many rows of each row group belong to the table.
+    pub end: Option<End>,
     /// For each file, the row groups that belong to the table.
     pub groups: Vec<std::ops::Range<usize>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum End {
+    First(u64),
+    Last(u64),
 }
 
 impl ParquetTable {
@@ -67,7 +73,7 @@ impl ParquetTable {
             chunk_bytes: columns.iter().map(|column| column.chunk_bytes).collect(),
             spreads: columns.iter().map(|column| column.spread.unwrap_or_default()).collect(),
             counts: columns.iter().map(|column| column.count).collect(),
-            edge_rows: [u64::MAX; 2],
+            end: None,
             files,
             fields,
             int96_unit,

@@ -49,6 +49,15 @@ impl Lane {
         Ok(self.morsel)
     }
 
+    pub fn morsel_rows(&mut self) -> Result<u64> {
+        self.reader.morsel_rows()
+    }
+
+    /// Gives up the morsel, of which no row or every row must have been taken, unless no other will be claimed.
+    pub fn leave_morsel(&mut self) {
+        self.morsel = None;
+    }
+
     pub fn step(&mut self) -> Result<Step> {
         let Some(morsel) = self.claim_morsel()? else { return Ok(Step::End) };
         Ok(match self.next_batch()? {

@@ -4,7 +4,9 @@
 //! has its own reader, operators and writer, and a grant of working memory for them. Operators hand
 //! on one bounded batch at a time, so a thread can stop between any two batches and go on later.
 
+mod concatenation;
 mod context;
+mod counted;
 mod lane;
 mod leading;
 mod limit;
@@ -23,6 +25,7 @@ mod stream;
 mod turns;
 mod workers;
 
+pub use concatenation::Concatenation;
 pub use context::Context;
 pub use cupful_spill::Cancel;
 pub use limit::Limit;
@@ -34,6 +37,6 @@ pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
 pub use run::Pipeline;
 pub use scan::{Picker, Predicate, RangeHint, ScanFilter, ScanRequest};
 pub use sinks::Spool;
-pub use sources::{Concatenation, Morsels, Slices};
+pub use sources::{Morsels, Slices};
 pub use stream::Stream;
 pub use workers::Workers;

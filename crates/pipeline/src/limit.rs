@@ -1,39 +1,9 @@
-//! Keeps a stretch of the rows: of any source with one thread, and of stored rows with all.
-
-use std::ops::Range;
-use std::sync::Arc;
+//! Keeps a stretch of the rows, and stops the source once it has them.
 
 use cupful_column::{Batch, Pool, Result};
-use cupful_spill::{Partition, Workspace};
 
-use crate::{Operator, Pipeline, Stage};
+use crate::{Operator, Stage};
 
-impl Pipeline {
-    /// Those of these rows that the partition has.
-    pub fn from_rows(space: &Arc<Workspace>, partition: &Partition, rows: Range<u64>) -> Self {
-        let expected_rows = rows.end.min(partition.rows()).saturating_sub(rows.start);
-        let readers = expected_rows.div_ceil(space.tuning.batch_rows as u64) as usize;
-        let (pool, mut scan, mut position) = (space.pool.clone(), partition.scan(space), 0);
-        let next = move || {
-            let stretch = if position < rows.end { scan.claim_stretch(0)? } else { None };
-            Ok(stretch.map(|(count, mut reader)| {
-                let first = rows.start.max(position);
-                let kept = rows.end.min(position + count).saturating_sub(first);
-                let mut limit = Limit::new(&pool, first - position, Some(kept));
-                position += count;
-                move || match limit.is_satisfied() {
-                    true => Ok(None),
-                    false => reader.next_batch()?.map(|batch| limit.trim(&batch)).transpose(),
-                }
-            }))
-        };
-        let mut pipeline = Self::from_generators(readers, next);
-        pipeline.expected_rows = expected_rows;
-        pipeline
-    }
-}
-
-/// Stops the source once it has its rows.
 #[derive(Clone)]
 pub struct Limit {
     pool: Pool,
@@ -51,14 +21,6 @@ impl Limit {
             output: None,
         }
     }
-
-    fn trim(&mut self, batch: &Batch) -> Result<Batch> {
-        let skipped = self.to_skip.min(batch.rows() as u64);
-        let kept = self.to_keep.min(batch.rows() as u64 - skipped);
-        self.to_skip -= skipped;
-        self.to_keep -= kept;
-        batch.slice(&self.pool, skipped as usize..(skipped + kept) as usize)
-    }
 }
 
 impl Stage for Limit {
@@ -73,7 +35,11 @@ impl Stage for Limit {
 
 impl Operator for Limit {
     fn push(&mut self, batch: Batch) -> Result<()> {
-        self.output = Some(self.trim(&batch)?);
+        let skipped = self.to_skip.min(batch.rows() as u64);
+        let kept = self.to_keep.min(batch.rows() as u64 - skipped);
+        self.to_skip -= skipped;
+        self.to_keep -= kept;
+        self.output = Some(batch.slice(&self.pool, skipped as usize..(skipped + kept) as usize)?);
         Ok(())
     }
 

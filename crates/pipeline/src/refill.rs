@@ -87,6 +87,10 @@ impl Reader for Refill {
         self.reader.next_morsel()
     }
 
+    fn morsel_rows(&mut self) -> Result<u64> {
+        self.reader.morsel_rows()
+    }
+
     fn next_batch(&mut self) -> Result<Option<Batch>> {
         if let Some(next) = self.next.take() {
             return Ok(next);

@@ -27,6 +27,11 @@ pub trait Source: Send + Sync {
     /// No more threads than this can be kept busy.
     fn max_readers(&self) -> usize;
 
+    /// Whether its readers know [`Reader::morsel_rows`].
+    fn is_counted(&self) -> bool {
+        false
+    }
+
     fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>>;
 }
 
@@ -34,6 +39,9 @@ pub trait Reader: Send {
     /// Claims the next morsel. Across all readers, morsels are numbered from zero without gaps, in
     /// row order, and a reader's numbers only go up.
     fn next_morsel(&mut self) -> Result<Option<u64>>;
+
+    /// How many rows the morsel that has just been claimed will give, if the source is counted. It need not then be read.
+    fn morsel_rows(&mut self) -> Result<u64>;
 
     /// The next batch of the claimed morsel. Batches may be empty.
     fn next_batch(&mut self) -> Result<Option<Batch>>;
@@ -44,6 +52,11 @@ pub trait Stage: Send + Sync {
     /// Memory that the stage itself holds for as long as the pipeline runs.
     fn shared_bytes(&self) -> usize {
         0
+    }
+
+    /// Whether it gives one row for each that it takes.
+    fn keeps_rows(&self) -> bool {
+        false
     }
 
     /// Whether it must see all rows, in order, on one thread.

@@ -51,20 +51,31 @@ impl Pipeline {
             self.stages.pop();
             columns.iter_mut().for_each(|column| *column = earlier[*column]);
         }
-        Self { picked: Some(columns.clone()), ..self.map(move |batch| Ok(batch.project(&columns))) }
+        Self {
+            picked: Some(columns.clone()),
+            ..self.map_columns(move |batch| batch.project(&columns))
+        }
     }
 
     /// Adds a stage that turns each batch into one other.
     pub fn map(self, change: impl Fn(Batch) -> Result<Batch> + Send + Sync + 'static) -> Self {
-        self.then(Map { change: Arc::new(change), output: None })
+        self.then(Map { change: Arc::new(change), keeps_rows: false, output: None })
+    }
+
+    fn map_columns(self, change: impl Fn(Batch) -> Batch + Send + Sync + 'static) -> Self {
+        self.then(Map {
+            change: Arc::new(move |batch| Ok(change(batch))),
+            keeps_rows: true,
+            output: None,
+        })
     }
 
     /// For a profile: the rows so far are this operator's, and so is the work that is nobody else's.
     pub fn owned_by(self, space: &Arc<cupful_spill::Workspace>, operator: usize) -> Self {
         let space = space.clone();
-        let mut counted = self.map(move |batch| {
+        let mut counted = self.map_columns(move |batch| {
             space.profile().inspect(|profile| profile.count_rows(operator, batch.rows()));
-            Ok(batch)
+            batch
         });
         counted.owners.resize(counted.stages.len() + 1, operator);
         counted
@@ -76,6 +87,11 @@ impl Pipeline {
 
     pub fn is_serial(&self) -> bool {
         self.stages.iter().any(|stage| stage.is_serial())
+    }
+
+    /// Whether the rows of each morsel can be counted before it is read.
+    pub fn is_counted(&self) -> bool {
+        self.source.is_counted() && self.stages.iter().all(|stage| stage.keeps_rows())
     }
 
     pub fn shared_bytes(&self) -> usize {
@@ -172,10 +188,14 @@ impl Drop for AbandonOnDrop<'_> {
 #[derive(Clone)]
 struct Map {
     change: Arc<dyn Fn(Batch) -> Result<Batch> + Send + Sync>,
+    keeps_rows: bool,
     output: Option<Batch>,
 }
 
 impl Stage for Map {
+    fn keeps_rows(&self) -> bool {
+        self.keeps_rows
+    }
     fn operator(&self) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }

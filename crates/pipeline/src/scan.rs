@@ -91,6 +91,11 @@ impl ScanRequest {
         fields.into_iter().collect()
     }
 
+    /// Whether every row is wanted.
+    pub fn is_whole(&self) -> bool {
+        self.filters.is_empty() && self.hints.is_empty() && !self.only_extremes
+    }
+
     pub fn is_tested(&self, field: usize) -> bool {
         self.filters.iter().any(|filter| filter.fields.contains(&field))
     }

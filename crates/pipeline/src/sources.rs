@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use cupful_column::{Batch, Result};
-use cupful_spill::{Page, Partition, Scan, Workspace};
+use cupful_spill::{Page, PageClaim, Partition, Scan, Workspace};
 use parking_lot::Mutex;
 
-use crate::lane::{Lane, Step};
-use crate::{Context, Needs, Pipeline, Reader, Source};
+use crate::{Needs, Pipeline, Reader, Source};
 
 /// Hands out a batch of any size in pieces of a batch's proper size.
 pub struct Slices {
@@ -44,6 +43,8 @@ type Queue<T> = Mutex<(u64, Option<Box<dyn FnMut() -> Result<Option<T>> + Send>>
 
 /// One thread's way of turning an item of work into batches.
 pub trait Morsels<T>: Send {
+    /// How many rows an item gives, if that is known beforehand.
+    const ROWS: Option<fn(&T) -> u64> = None;
     fn start(&mut self, item: T) -> Result<()>;
     fn next_batch(&mut self) -> Result<Option<Batch>>;
 }
@@ -62,6 +63,10 @@ impl<T: Send, M: Morsels<T>> Reader for QueueReader<T, M> {
         self.item = next()?;
         (*feed, *number) = (self.item.is_some().then_some(next), *number + 1);
         Ok(self.item.is_some().then_some(*number - 1))
+    }
+
+    fn morsel_rows(&mut self) -> Result<u64> {
+        Ok(M::ROWS.zip(self.item.as_ref()).map_or(0, |(rows, item)| rows(item)))
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {
@@ -87,6 +92,10 @@ impl<T: Send + 'static, M: Morsels<T> + 'static, F: Fn(usize) -> Result<M> + Sen
 
     fn max_readers(&self) -> usize {
         self.max_readers
+    }
+
+    fn is_counted(&self) -> bool {
+        M::ROWS.is_some()
     }
 
     fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
@@ -210,111 +219,43 @@ impl Source for PartitionSource {
         self.rows.div_ceil(self.space.tuning.batch_rows as u64) as usize
     }
 
+    fn is_counted(&self) -> bool {
+        true
+    }
+
     fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(PageReader { source: self.clone(), page: None }))
+        Ok(Box::new(PageReader { source: self.clone(), claim: None, page: None }))
     }
 }
 
 struct PageReader {
     source: PartitionSource,
+    claim: Option<PageClaim>,
     page: Option<Page>,
 }
 
 impl Reader for PageReader {
     fn next_morsel(&mut self) -> Result<Option<u64>> {
         self.page = None;
-        let mut guard = self.source.scans.lock();
-        let (next, scans) = &mut *guard;
+        let (next, scans) = &mut *self.source.scans.lock();
         while let Some(scan) = scans.last_mut() {
-            if let Some(claim) = scan.claim()? {
-                let morsel = std::mem::replace(next, *next + 1);
-                drop(guard);
-                self.page = Some(claim.load(&self.source.space)?);
-                return Ok(Some(morsel));
+            self.claim = scan.claim()?;
+            if self.claim.is_some() {
+                return Ok(Some(std::mem::replace(next, *next + 1)));
             }
             scans.pop();
         }
         Ok(None)
     }
 
+    fn morsel_rows(&mut self) -> Result<u64> {
+        Ok(self.claim.as_ref().map_or(0, PageClaim::rows))
+    }
+
     fn next_batch(&mut self) -> Result<Option<Batch>> {
+        if let Some(claim) = self.claim.take() {
+            self.page = Some(claim.load(&self.source.space)?);
+        }
         self.page.as_mut().map_or(Ok(None), |page| page.next_batch(&self.source.space))
-    }
-}
-
-/// The rows of several pipelines, one pipeline after another.
-#[derive(Clone)]
-pub struct Concatenation {
-    context: Context,
-    parts: Arc<[Pipeline]>,
-
-    progress: Arc<Mutex<Progress>>,
-}
-
-#[derive(Default)]
-struct Progress {
-    part: usize,
-    next_morsel: u64,
-}
-
-impl Concatenation {
-    /// No part may be serial.
-    pub fn new(context: &Context, parts: Vec<Pipeline>) -> Self {
-        Self { context: context.clone(), parts: parts.into(), progress: Arc::default() }
-    }
-}
-
-impl Source for Concatenation {
-    fn needs(&self) -> Needs {
-        let each = || self.parts.iter().map(|part| part.lane_needs(&self.context));
-        let least_bytes = each().map(|needs| needs.least_bytes).max().unwrap_or(0);
-        let shared_bytes: usize = self.parts.iter().map(Pipeline::shared_bytes).sum();
-        Needs {
-            least_bytes: least_bytes + shared_bytes,
-            elastic: each().any(|needs| needs.elastic),
-        }
-    }
-
-    fn max_readers(&self) -> usize {
-        self.parts.iter().map(Pipeline::max_threads).max().unwrap_or(1)
-    }
-
-    fn reader(&self, grant_bytes: usize) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(PartsReader { source: self.clone(), grant_bytes, lane: None }))
-    }
-}
-
-struct PartsReader {
-    source: Concatenation,
-    grant_bytes: usize,
-    lane: Option<(usize, Lane)>,
-}
-
-impl Reader for PartsReader {
-    fn next_morsel(&mut self) -> Result<Option<u64>> {
-        // Claimed under the lock, so that the numbers follow the parts' own.
-        let mut progress = self.source.progress.lock();
-        while let Some(part) = self.source.parts.get(progress.part) {
-            self.lane.take_if(|(index, _)| *index != progress.part);
-            let (_, lane) = match &mut self.lane {
-                Some(lane) => lane,
-                none => {
-                    none.insert((progress.part, part.lane(&self.source.context, self.grant_bytes)?))
-                }
-            };
-            if lane.claim_morsel()?.is_some() {
-                progress.next_morsel += 1;
-                return Ok(Some(progress.next_morsel - 1));
-            }
-            progress.part += 1;
-        }
-        Ok(None)
-    }
-
-    fn next_batch(&mut self) -> Result<Option<Batch>> {
-        match self.lane.as_mut().map(|(_, lane)| lane.step()).transpose()? {
-            Some(Step::Rows(_, batch)) => Ok(Some(batch)),
-            _ => Ok(None),
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::{DataType, Field, Result, Spread};
+use cupful_column::{DataType, Field, Spread};
 use cupful_csv::CsvTable;
 use cupful_parquet::ParquetTable;
 use serde::{Deserialize, Serialize};
@@ -89,25 +89,6 @@ impl Source {
             }
             _ => None,
         }
-    }
-
-    /// Those of these rows that it has, if they can be found without reading the others.
-    pub fn slice(
-        &self,
-        storage: &cupful_files::Storage,
-        rows: std::ops::Range<u64>,
-    ) -> Result<Option<Self>> {
-        let [first, end] = [rows.start, rows.end].map(|row| row.min(self.estimated_rows()));
-        let mut part = self.clone();
-        match &mut part {
-            Self::Parquet(table) => *table = table.slice(storage, rows)?.into(),
-            Self::Stored(slice) => slice.rows = slice.rows.start + first..slice.rows.start + end,
-            Self::Range { start, step, rows } => {
-                (*start, *rows) = (start.wrapping_add(step.wrapping_mul(first as i64)), end - first)
-            }
-            Self::Csv(_) | Self::Exchange(_) | Self::Provided(_) => return Ok(None),
-        }
-        Ok(Some(part))
     }
 
     /// How many rows have a value in the field and how many there are, if statistics say so.

@@ -246,6 +246,7 @@ struct RangeSorter {
 }
 
 impl Morsels<Partition> for RangeSorter {
+    const ROWS: Option<fn(&Partition) -> u64> = Some(Partition::rows);
     fn start(&mut self, range: Partition) -> Result<()> {
         self.pending = vec![range];
         Ok(())

@@ -146,6 +146,9 @@ pub struct PageClaim {
 }
 
 impl PageClaim {
+    pub fn rows(&self) -> u64 {
+        self.claim.rows()
+    }
     pub fn load(self, space: &Workspace) -> Result<Page> {
         let (bytes, codec) =
             (self.claim.load(space)?, (self.codec.layouts.clone(), self.dictionaries));

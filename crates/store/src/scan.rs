@@ -97,6 +97,10 @@ impl Source for TableSource {
             .min((rows.end - rows.start).div_ceil(self.0.space.tuning.batch_rows as u64) as usize)
     }
 
+    fn is_counted(&self) -> bool {
+        self.0.request.is_whole()
+    }
+
     fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
         Ok(Box::new(SegmentReader {
             picker: self.0.request.picker(&self.0.space.pool)?,
@@ -153,6 +157,10 @@ impl Reader for SegmentReader {
             work.open = Some((pack, places));
         }
         Ok(None)
+    }
+
+    fn morsel_rows(&mut self) -> Result<u64> {
+        Ok(self.claimed.as_ref().map_or(0, |claimed| claimed.rows.end - claimed.rows.start))
     }
 
     fn next_batch(&mut self) -> Result<Option<Batch>> {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use cupful_column::{Batch, DataType, Result};
 use cupful_pipeline::{Context, Morsels, Needs, Pipeline};
-use cupful_sort::{Batches, GroupReader, GroupSorter, GroupSpec, Groups, SortKey};
+use cupful_sort::{Batches, GroupReader, GroupSorter, GroupSpec, Groups, SortKey, sort};
 use cupful_spill::{Piece, Workspace};
 
 use crate::evaluation::{Evaluation, Prepared, Spec};
-use crate::{Bound, Window, totals};
+use crate::{Bound, Ranking, Window, WindowFunction, totals};
 
 /// What a function may keep for each row of a partition in memory.
 const FUNCTION_ROW_BYTES: usize = 12;
@@ -42,6 +42,17 @@ pub fn window(
             windows.iter().map(totals::as_aggregate).collect::<Option<Vec<_>>>()
     {
         return totals::with_totals(context, input, types, &aggregates);
+    }
+    let is_number =
+        |window: &Window| matches!(window.function, WindowFunction::Ranking(Ranking::RowNumber));
+    if partition.is_empty()
+        && windows.iter().all(is_number)
+        && (!order.is_empty() || input.is_counted())
+    {
+        let rows =
+            if order.is_empty() { input } else { sort(context, input, types, &order, None)? };
+        let columns = (0..types.len()).chain(windows.iter().map(|_| types.len()));
+        return Ok(rows.numbered(context).pick(columns.collect()));
     }
     let stable = ordered && windows.iter().any(Window::sees_ties);
     let sorter = GroupSorter::new(

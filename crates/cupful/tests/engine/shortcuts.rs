@@ -355,19 +355,59 @@ fn a_limit_reads_little_more_than_its_rows() {
     }
 }
 
-#[test]
-fn a_long_limit_gives_exactly_its_rows_from_any_source() {
-    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(16 << 10));
+/// Ways to read the same 9,000 rows, `i` and `t`, in order.
+fn sources_of_the_same_rows(session: &cupful::Session, folder: &tempfile::TempDir) -> Vec<String> {
     let (path, rows) =
         (folder.path().display(), "SELECT i, 'the text of row ' || i AS t FROM range(9000) t(i)");
     let setup = format!(
         "CREATE TEMP TABLE stored AS {rows}; COPY stored TO '{path}/t.csv';
-         COPY stored TO '{path}/parts' (FORMAT parquet, ROWS_PER_FILE 3000, ROW_GROUP_SIZE 1000)"
+         COPY stored TO '{path}/parts' (FORMAT parquet, ROWS_PER_FILE 3000, ROW_GROUP_SIZE 1000);
+         COPY stored TO '{path}/small' (FORMAT parquet, ROWS_PER_FILE 700)"
     );
-    lines(&session, &setup).unwrap();
-    let (parts, csv) = (format!("'{path}/parts/*.parquet'"), format!("'{path}/t.csv'"));
-    let (range, sorted) = (format!("({rows})"), "(FROM stored ORDER BY hash(i)) ORDER BY i");
-    for source in [&parts, &csv, &range, sorted, "stored", "stored WHERE i >= 0"] {
+    lines(session, &setup).unwrap();
+    vec![
+        format!("'{path}/parts/*.parquet'"),
+        format!("'{path}/small/*.parquet'"),
+        format!("'{path}/t.csv'"),
+        format!("({rows})"),
+        format!("((FROM '{path}/t.csv' LIMIT 4321) UNION ALL (FROM stored OFFSET 4321))"),
+        "stored".into(),
+        "(FROM (FROM stored ORDER BY hash(i)) ORDER BY i)".into(),
+        "(FROM stored WHERE i >= 0)".into(),
+    ]
+}
+
+#[test]
+fn rows_are_numbered_in_order_from_any_source() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(16 << 10));
+    let expected = Vec::from_iter((0..9000).map(|i| format!("{i} {}", i + 1)));
+    for source in sources_of_the_same_rows(&session, &folder) {
+        for window in ["", "ORDER BY i // 7"] {
+            let sql = format!("SELECT i, row_number() OVER ({window}) FROM {source}");
+            assert!(lines(&session, &sql).unwrap() == expected, "{sql}");
+        }
+    }
+    let query = session.sql("SELECT row_number() OVER () FROM stored LIMIT 1").unwrap();
+    assert_eq!(query.rows().unwrap(), [[cupful::Value::Integer(1)]]);
+    assert!(query.statistics().scanned_rows < 9000);
+}
+
+#[test]
+fn a_bad_row_stops_all_threads_that_number_rows() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let (file, rows) = (folder.path().join("t.csv"), "1,2\n".repeat(400_000));
+    std::fs::write(&file, format!("a,b\n{rows}1,2,3\n{rows}")).unwrap();
+    let sql = format!(
+        "SELECT sum(n * a) FROM (SELECT a, row_number() OVER () AS n FROM '{}')",
+        file.display()
+    );
+    assert!(lines(&session, &sql).unwrap_err().to_string().contains("line 400002"));
+}
+
+#[test]
+fn a_long_limit_gives_exactly_its_rows_from_any_source() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(16 << 10));
+    for source in sources_of_the_same_rows(&session, &folder) {
         for (offset, limit) in [
             (0, Some(2500)),
             (1000, Some(2000)),
