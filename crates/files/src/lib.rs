@@ -15,7 +15,7 @@ mod text;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use compress::Compressor;
+pub use compress::{Codec, Compressor, Joiner};
 use cupful_column::Pool;
 use cupful_pipeline::Workers;
 use cupful_spill::Workspace;

@@ -11,6 +11,8 @@ use cupful_spill::{Cursor, Tape, TapeWriter, Workspace};
 
 /// In a list of positions, stands for a null.
 pub const NO_POSITION: u64 = u64::MAX;
+/// Positions so close together are read in one run, with those between them.
+const MAX_READ_PER_TAKEN: usize = 4;
 
 #[derive(Clone)]
 pub struct Sequence {
@@ -199,14 +201,26 @@ impl SequenceReader {
                 &Buffer::collect(&pool, positions.iter().map(|&position| position as u32))?,
             );
         }
-        if let &[first, .., last] = positions
-            && positions
-                .iter()
-                .zip(0..)
-                .all(|(position, index)| position.wrapping_sub(first) == index)
-            && first < last
+        // A null's position wraps to zero, and so counts for neither end.
+        let (first, end) = positions.iter().fold((NO_POSITION, 0), |(first, end), &position| {
+            (first.min(position), end.max(position.wrapping_add(1)))
+        });
+        let is_run = positions
+            .iter()
+            .zip(0..)
+            .all(|(position, index)| position.wrapping_sub(first) == index);
+        let span = end.saturating_sub(first) as usize;
+        if span > 0 && is_run && span == positions.len() {
+            return self.read_run(first, span);
+        }
+        if (1..=MAX_READ_PER_TAKEN * positions.len()).contains(&span)
+            && span * self.sequence.longest <= self.sequence.space.tuning.batch_bytes
         {
-            return self.read_run(first, positions.len());
+            let row = |&position: &u64| {
+                if position == NO_POSITION { NO_ROW } else { (position - first) as u32 }
+            };
+            let rows = Buffer::collect(&pool, positions.iter().map(row))?;
+            return self.read_run(first, span)?.take_or_null(&pool, &rows);
         }
         let mut out = Builder::new(&pool, data_type);
         out.reserve(positions.len())?;

@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import json
 import lzma
+import zlib
 
 import openpyxl
 import pyarrow as pa
@@ -95,3 +96,20 @@ def test_a_batch_beyond_the_budget_is_refused_beforehand(cupful, tmp_path):
     pyarrow.feather.write_feather(table, path, "zstd", chunksize=10_000_000)
     with pytest.raises(ValueError, match=r"record batch .* does not fit"):
         cupful(f"SELECT sum(a) FROM '{path}'")
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "jsonl"])
+@pytest.mark.parametrize("kept", ["true", "i > 150000", "false"])
+def test_compressed_text_is_the_plain_text(cupful, tmp_path, kind, kept):
+    text = "if(i = 170000, repeat(md5(i::TEXT), 30000), md5(i::TEXT))"
+    for name in [kind, f"{kind}.gz", f"{kind}.zst"]:
+        cupful(f"SELECT i, {text} AS t FROM range(200000) t(i) WHERE {kept}", "-o", f"t.{name}")
+    plain = (tmp_path / f"t.{kind}").read_bytes()
+    if kind == "json":
+        assert len(json.loads(plain)) == {"true": 200000, "false": 0}.get(kept, 49999)
+    # This reads one member only, and checks its length and checksum.
+    member = zlib.decompressobj(wbits=31)
+    assert member.decompress((tmp_path / f"t.{kind}.gz").read_bytes()) == plain
+    assert member.eof
+    assert not member.unused_data
+    assert pa.input_stream(tmp_path / f"t.{kind}.zst", compression="zstd").read() == plain

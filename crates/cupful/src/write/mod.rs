@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use cupful_column::{DataType, Error, Result, Value};
 use cupful_csv::Dialect;
-use cupful_files::Compressor;
+use cupful_files::Codec;
 use cupful_parquet::Compression;
 use cupful_pipeline::{Pipeline, Spool};
 use cupful_plan::{Named, Node, Order};
@@ -274,18 +274,14 @@ fn write(
     let Attempt { context, fields, mut pipeline, .. } = attempt;
     let encoding = match layout {
         Layout::Groups(Encoding::Text(text)) if !split.makes_folder() => {
-            let mut compressor = if let Destination::File(path, _) = &destination {
-                Compressor::for_path(&context.pool, path)?
+            let codec = if let Destination::File(path, _) = &destination {
+                Codec::of_path(path)
             } else {
                 None
             };
-            let rows =
-                text.write(&context, pipeline, &fields, &mut |bytes| match &mut compressor {
-                    Some(compressor) => destination.write(None, &compressor.compress(bytes)?),
-                    None => destination.write(None, bytes),
-                })?;
-            compressor
-                .map_or(Ok(()), |compressor| destination.write(None, &compressor.finish()?))?;
+            let rows = text.write(&context, pipeline, &fields, codec, &mut |bytes| {
+                destination.write(None, bytes)
+            })?;
             return Ok(vec![(destination.commit()?, rows)]);
         }
         Layout::Groups(encoding) => encoding,
