@@ -11,7 +11,7 @@ use arrow_array::{
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow_schema::{DataType as Arrow, IntervalUnit, Schema, SchemaRef, TimeUnit as ArrowUnit};
 use cupful_column::{
-    Array, Batch, Bytes, DataType, Error, Field, Interval, Pool, Result, TimeUnit, View,
+    Array, Batch, Bytes, DataType, Error, Field, Interval, Pool, Result, TimeUnit, View, copy_text,
 };
 
 use crate::into_error;
@@ -57,7 +57,7 @@ pub fn to_schema(fields: &[Field]) -> SchemaRef {
     ))
 }
 
-fn share(bytes: &Bytes) -> Buffer {
+pub(crate) fn share(bytes: &Bytes) -> Buffer {
     if bytes.is_empty() {
         return Buffer::from_vec(Vec::<i128>::new());
     }
@@ -102,16 +102,17 @@ fn to_array(pool: &Pool, array: &Array) -> Result<ArrayRef> {
         }
         DataType::Text | DataType::Binary => {
             let views = array.values::<View>();
-            let (mut ends, mut text) = (
-                cupful_column::Buffer::zeroed(pool, rows + 1)?,
-                cupful_column::Buffer::with_capacity(pool, views.iter().map(View::len).sum())?,
-            );
-            for (row, view) in views.iter().enumerate() {
+            let mut ends = cupful_column::Buffer::<i64>::zeroed(pool, rows + 1)?;
+            let mut text = cupful_column::Buffer::scratch(pool, views.iter().map(View::len).sum())?;
+            let (room, heap, mut end) = (&mut text[..], &array.heap()[..], 0);
+            for (row, (slot, view)) in ends[1..].iter_mut().zip(views).enumerate() {
                 if validity.get(row) {
-                    text.extend_from_slice(view.bytes(array.heap()))?;
+                    copy_text(&mut room[end..], view.bytes(heap));
+                    end += view.len();
                 }
-                ends[row + 1] = text.len() as i64;
+                *slot = end as i64;
             }
+            text.truncate(end);
             let (offsets, text) =
                 (OffsetBuffer::new(share(&ends.freeze()).into()), share(&text.freeze()));
             return Ok(match data_type {

@@ -1,35 +1,39 @@
-//! Arrow IPC files and streams. A record batch is decoded whole, so its size is checked and charged first.
+//! Reads Arrow IPC files and streams. A record batch is decoded whole, so its size is checked and charged first.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::{Buffer, MutableBuffer};
-use arrow_ipc::writer::{FileWriter, StreamWriter};
-use arrow_ipc::{Message, MetadataVersion, reader};
+use arrow_array::ArrayRef;
+use arrow_buffer::Buffer;
+use arrow_ipc::{Message, reader};
 use arrow_schema::SchemaRef;
-use cupful_column::{Batch, BatchBuilder, Charge, Error, Field, MIB, Pool, Result};
+use cupful_column::{Batch, Charge, Error, Field, Pool, Result};
 use cupful_files::{FileEntry, Input, Storage};
-use cupful_pipeline::{Context, Morsels, Needs, Pipeline, Provider, Stream};
+use cupful_pipeline::{Context, Morsels, Needs, Pipeline, Provider};
 
+use crate::export::share;
 use crate::tables::Pieces;
-use crate::{into_error, to_fields, to_record_batch, to_schema};
+use crate::to_fields;
 
 const MAGIC: &[u8] = b"ARROW1";
-/// What a file's footer takes for each batch, with the copies made to write it.
-const FOOTER_BYTES_PER_BATCH: usize = 128;
+/// The batches that are being decoded take at most this share of the budget.
+const BUDGET_SHARE: usize = 4;
+
+type Dictionaries = HashMap<i64, ArrayRef>;
 
 pub struct IpcTable {
     storage: Storage,
     files: Vec<FileEntry>,
     schema: SchemaRef,
     rows: u64,
+    /// Of a batch with its dictionaries: all that it takes, and the part that Arrow may allocate.
     most_bytes: usize,
+    most_heap_bytes: usize,
 }
 
 /// The messages of one file, after its schema.
 struct Messages {
-    input: Input,
+    input: Arc<Input>,
     pool: Pool,
     schema: SchemaRef,
     /// Where the next message of a stream is, or those of a file, last first.
@@ -134,7 +138,7 @@ impl Messages {
                 metadata(&input, pool, start)?.ok_or_else(|| damaged(&input, "it is empty"))?;
             (convert(parse(&input, &bytes)?.header_as_schema())?, Ok(end), None)
         };
-        Ok(Self { input, pool: pool.clone(), schema, next, _footer })
+        Ok(Self { input: input.into(), pool: pool.clone(), schema, next, _footer })
     }
 
     fn next_header(&mut self) -> Result<Option<Header>> {
@@ -181,8 +185,8 @@ impl Messages {
 
 impl IpcTable {
     pub fn open(storage: &Storage, files: Vec<FileEntry>) -> Result<Self> {
-        let (schema, mut rows, mut most_bytes) =
-            (Messages::open(storage, &files[0])?.schema, 0u64, 0);
+        let (schema, mut rows) = (Messages::open(storage, &files[0])?.schema, 0u64);
+        let (mut most_bytes, mut most_heap_bytes) = (0, 0);
         for file in &files {
             let (mut messages, mut dictionary_bytes) = (Messages::open(storage, file)?, 0usize);
             if to_fields(&messages.schema) != to_fields(&schema) {
@@ -193,41 +197,64 @@ impl IpcTable {
             }
             while let Some(header) = messages.next_header()? {
                 let bytes = dictionary_bytes.saturating_add(header.held_bytes);
-                if bytes > storage.pool.budget_bytes() / 4 {
+                if bytes > storage.pool.budget_bytes() / BUDGET_SHARE {
                     return Err(Error::needs_budget(
                         format_args!("a record batch of {}", file.path),
-                        bytes.saturating_mul(4),
+                        bytes.saturating_mul(BUDGET_SHARE),
                     ));
                 }
                 (most_bytes, rows) =
                     (most_bytes.max(bytes), rows.saturating_add(header.rows.unwrap_or(0)));
+                most_heap_bytes = most_heap_bytes.max(bytes - header.body_bytes);
                 dictionary_bytes = if header.rows.is_none() { bytes } else { dictionary_bytes };
             }
         }
-        Ok(Self { storage: storage.clone(), files, schema, rows, most_bytes })
+        Ok(Self { storage: storage.clone(), files, schema, rows, most_bytes, most_heap_bytes })
     }
 }
 
-struct Decoder {
-    table: Arc<IpcTable>,
-    fields: Vec<usize>,
-    next_file: usize,
-    open: Option<(Messages, HashMap<i64, ArrayRef>)>,
-    pieces: Pieces,
-    _charge: Charge,
+/// A record batch that any thread can read and decode.
+struct Task {
+    input: Arc<Input>,
+    schema: SchemaRef,
+    header: Header,
+    dictionaries: Dictionaries,
 }
 
-impl Decoder {
-    fn next_batch(&mut self) -> Result<Option<Batch>> {
+/// Goes through the files, and decodes only their dictionaries.
+struct Feed {
+    table: Arc<IpcTable>,
+    next_file: usize,
+    open: Option<(Messages, Dictionaries)>,
+}
+
+impl Feed {
+    fn next_task(&mut self) -> Result<Option<Task>> {
         loop {
-            if let Some(batch) = self.pieces.next_batch()? {
-                return Ok(Some(batch));
-            }
             if let Some((messages, dictionaries)) = &mut self.open
                 && let Some(header) = messages.next_header()?
             {
-                let batch = decode(messages, &header, dictionaries, &self.fields)?;
-                batch.map_or(Ok(()), |batch| self.pieces.start(batch))?;
+                let (input, schema) = (messages.input.clone(), messages.schema.clone());
+                if header.rows.is_some() {
+                    return Ok(Some(Task {
+                        input,
+                        schema,
+                        header,
+                        dictionaries: dictionaries.clone(),
+                    }));
+                }
+                let message = parse(&input, &header.metadata)?;
+                if let Some(values) = message.header_as_dictionary_batch() {
+                    let body = header.read_body(&input, &messages.pool)?;
+                    reader::read_dictionary(
+                        &body,
+                        values,
+                        &schema,
+                        dictionaries,
+                        &message.version(),
+                    )
+                    .map_err(|cause| damaged(&input, cause))?;
+                }
                 continue;
             }
             let Some(file) = self.table.files.get(self.next_file) else { return Ok(None) };
@@ -237,35 +264,43 @@ impl Decoder {
     }
 }
 
-fn decode(
-    Messages { input, schema, .. }: &Messages,
-    header: &Header,
-    dictionaries: &mut HashMap<i64, ArrayRef>,
-    fields: &[usize],
-) -> Result<Option<RecordBatch>> {
-    let (message, mut body) =
-        (parse(input, &header.metadata)?, MutableBuffer::from_len_zeroed(header.body_bytes));
-    if input.read_some(header.body, &mut body)? < header.body_bytes {
-        return Err(damaged(input, "it is cut short"));
+impl Header {
+    fn read_body(&self, input: &Input, pool: &Pool) -> Result<Buffer> {
+        let mut body = cupful_column::Buffer::scratch(pool, self.body_bytes)?;
+        if input.read_some(self.body, &mut body)? < self.body_bytes {
+            return Err(damaged(input, "it is cut short"));
+        }
+        Ok(share(&body.freeze()))
     }
-    let (body, version): (Buffer, MetadataVersion) = (body.into(), message.version());
-    let decoded = match (message.header_as_record_batch(), message.header_as_dictionary_batch()) {
-        (Some(batch), _) => reader::read_record_batch(
+}
+
+struct Decoder {
+    fields: Vec<usize>,
+    pieces: Pieces,
+    _charge: Charge,
+}
+
+impl Morsels<Task> for Decoder {
+    fn start(&mut self, Task { input, schema, header, dictionaries }: Task) -> Result<()> {
+        let message = parse(&input, &header.metadata)?;
+        let batch = message
+            .header_as_record_batch()
+            .ok_or_else(|| Error::internal("a task has no batch"))?;
+        let body = header.read_body(&input, &self.pieces.pool)?;
+        let decoded = reader::read_record_batch(
             &body,
             batch,
-            schema.clone(),
-            dictionaries,
-            Some(fields),
-            &version,
-        )
-        .map(Some),
-        (None, values) => values
-            .map_or(Ok(()), |values| {
-                reader::read_dictionary(&body, values, schema, dictionaries, &version)
-            })
-            .map(|()| None),
-    };
-    decoded.map_err(|cause| damaged(input, cause))
+            schema,
+            &dictionaries,
+            Some(&self.fields),
+            &message.version(),
+        );
+        self.pieces.start(decoded.map_err(|cause| damaged(&input, cause))?)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        self.pieces.next_batch()
+    }
 }
 
 impl Provider for IpcTable {
@@ -282,69 +317,14 @@ impl Provider for IpcTable {
     }
 
     fn scan(self: Arc<Self>, context: &Context, fields: Vec<usize>) -> Result<Pipeline> {
-        let (pieces, needs) = (
-            Pieces {
-                pool: context.pool.clone(),
-                batch_rows: context.tuning.batch_rows,
-                open: None,
-            },
-            Needs::fixed(self.most_bytes / context.threads()),
-        );
-        let mut decoder = Decoder {
-            _charge: context.pool.charge(self.most_bytes)?,
-            table: self,
-            fields,
-            next_file: 0,
-            open: None,
-            pieces,
+        let (pool, batch_rows) = (context.pool.clone(), context.tuning.batch_rows);
+        let (needs, heap_bytes) = (Needs::fixed(self.most_bytes), self.most_heap_bytes);
+        let readers = pool.budget_bytes() / BUDGET_SHARE / self.most_bytes.max(1);
+        let mut feed = Feed { table: self, next_file: 0, open: None };
+        let open = move |_| {
+            let pieces = Pieces { pool: pool.clone(), batch_rows, open: None };
+            Ok(Decoder { fields: fields.clone(), pieces, _charge: pool.charge(heap_bytes)? })
         };
-        Ok(Pipeline::from_batch_feed(move || decoder.next_batch(), needs))
-    }
-}
-
-/// Writes the file format, or else the stream format. Returns the number of rows.
-pub fn write_ipc(
-    context: Context,
-    pipeline: Pipeline,
-    fields: &[Field],
-    is_file: bool,
-    write: &mut dyn FnMut(&[u8]) -> Result<()>,
-) -> Result<u64> {
-    let (pool, schema, mut rows) = (context.pool.clone(), to_schema(fields), 0);
-    let (mut stream, mut charge) = (Stream::new(context, pipeline)?, pool.charge(3 * MIB)?);
-    let mut pending =
-        BatchBuilder::new(&pool, &fields.iter().map(|field| field.data_type).collect::<Vec<_>>());
-    let mut writer = if is_file {
-        FileWriter::try_new(Vec::new(), &schema).map(Ok)
-    } else {
-        StreamWriter::try_new(Vec::new(), &schema).map(Err)
-    }
-    .map_err(into_error)?;
-    loop {
-        let batch = stream.next_batch()?;
-        batch.iter().try_for_each(|batch| pending.append(batch))?;
-        if pending.used_bytes() >= MIB || (batch.is_none() && pending.rows() > 0) {
-            let full = to_record_batch(&pool, &schema, &pending.finish())?;
-            rows += full.num_rows() as u64;
-            charge.resize(charge.bytes() + FOOTER_BYTES_PER_BATCH)?;
-            writer
-                .as_mut()
-                .map_or_else(|stream| stream.write(&full), |file| file.write(&full))
-                .map_err(into_error)?;
-        } else if batch.is_some() {
-            continue;
-        }
-        if batch.is_none() {
-            writer
-                .as_mut()
-                .map_or_else(StreamWriter::finish, FileWriter::finish)
-                .map_err(into_error)?;
-        }
-        write(&std::mem::take(
-            writer.as_mut().map_or_else(StreamWriter::get_mut, FileWriter::get_mut),
-        ))?;
-        if batch.is_none() {
-            return Ok(rows);
-        }
+        Ok(Pipeline::from_feed(readers, move || feed.next_task(), needs, open))
     }
 }

@@ -4,13 +4,15 @@ mod export;
 mod import;
 mod ipc;
 mod tables;
+mod writer;
 
 pub use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader, ffi_stream};
 pub use arrow_schema::{ArrowError, SchemaRef};
 pub use export::{to_record_batch, to_schema};
 pub use import::{from_record_batch, to_fields};
-pub use ipc::{IpcTable, write_ipc};
+pub use ipc::IpcTable;
 pub use tables::ArrowTable;
+pub use writer::write_ipc;
 
 use cupful_column::Error;
 

@@ -133,13 +133,6 @@ impl Pipeline {
         })
     }
 
-    pub fn from_batch_feed(
-        next: impl FnMut() -> Result<Option<Batch>> + Send + 'static,
-        needs: Needs,
-    ) -> Self {
-        Self::from_feed(usize::MAX, next, needs, |_| Ok(Batches(None)))
-    }
-
     /// A source of one morsel, which is whatever `next_batch` gives.
     pub fn from_fn(next_batch: impl FnMut() -> Result<Option<Batch>> + Send + 'static) -> Self {
         let mut only = Some(next_batch);

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::{Batch, BatchBuilder, Buffer, DataType, Error, MIB, Result, Spread, Vector};
+use cupful_column::{Batch, BatchBuilder, Buffer, DataType, MIB, Result, Spread, Vector};
 use cupful_pipeline::{Context, InOrder, Needs, Pipeline, Sink, Writer};
 use parking_lot::Mutex;
 
@@ -169,9 +169,7 @@ impl Writer for PackWriter<'_> {
         let (sink, mut ended) = (self.sink, None);
         let is_large =
             self.stored > 0 || sink.eighths(self.rows.rows(), self.rows.used_bytes()) >= 4;
-        if is_large && self.rows.rows() > 0 {
-            self.store_own(morsel)?;
-        } else if self.rows.rows() > 0 {
+        if !is_large && self.rows.rows() > 0 {
             if !sink.turns.wait_for_turn(morsel) {
                 return Ok(());
             }
@@ -188,16 +186,17 @@ impl Writer for PackWriter<'_> {
             }
             shared.append(&self.rows.finish())?;
         }
+        let mut ended = Vec::from_iter(ended);
+        sink.turns.submit(morsel, is_large, |is_large| {
+            ended.extend(is_large.then(|| sink.take_shared()).flatten());
+            Ok(())
+        })?;
+        // Rows are encoded only now, so that the next morsel need not wait for that.
+        if self.rows.rows() > 0 {
+            self.store_own(morsel)?;
+        }
         self.stored = 0;
-        let end_shared = |is_large: bool| {
-            is_large
-                .then(|| sink.take_shared())
-                .flatten()
-                .map_or(Ok::<_, Error>(()), |(key, rows)| sink.store(key, rows))
-        };
-        sink.turns.submit(morsel, is_large, end_shared)?;
-        // Only now, so that the next morsel need not wait for it.
-        ended.map_or(Ok(()), |(key, rows)| sink.store(key, rows))
+        ended.into_iter().try_for_each(|(key, rows)| sink.store(key, rows))
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -288,7 +288,7 @@ fn write(
         #[cfg(feature = "arrow")]
         Layout::Arrow { is_file } => {
             let rows =
-                cupful_arrow::write_ipc(context, pipeline, &fields, is_file, &mut |bytes| {
+                cupful_arrow::write_ipc(&context, pipeline, &fields, is_file, &mut |bytes| {
                     destination.write(None, bytes)
                 })?;
             return Ok(vec![(destination.commit()?, rows)]);
