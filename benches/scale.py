@@ -45,4 +45,4 @@ def main(data: Path, cupful: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), sys.argv[2])
+    main(Path(sys.argv[1]).resolve(), str(Path(sys.argv[2]).resolve()))
