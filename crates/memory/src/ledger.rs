@@ -6,7 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::arena::{Arena, PAGE_BYTES};
+use crate::shelf::Shelf;
 use crate::size::{KIB, MIB};
+use crate::stash::thread_index;
 
 /// Freed blocks up to this size wait in a list per size class.
 const MAX_CACHED_BLOCK_BYTES: usize = MIB;
@@ -29,7 +31,7 @@ pub(crate) fn size_class(bytes: usize) -> usize {
 pub(crate) struct Ledger {
     arena: Arena,
     /// Indexed by size in pages.
-    cached: Vec<Vec<NonNull<u8>>>,
+    cached: Vec<Shelf>,
     limit_bytes: usize,
     outside_bytes: usize,
     /// The room kept for them. It shrinks only when it must, or pages would keep being handed back and touched again.
@@ -47,7 +49,7 @@ impl Ledger {
     pub fn new(limit_bytes: usize) -> std::io::Result<Self> {
         Ok(Self {
             arena: Arena::new(limit_bytes)?,
-            cached: vec![Vec::new(); MAX_CACHED_BLOCK_BYTES / PAGE_BYTES + 1],
+            cached: vec![Shelf::default(); MAX_CACHED_BLOCK_BYTES / PAGE_BYTES + 1],
             limit_bytes,
             outside_bytes: 0,
             outside_room_bytes: 0,
@@ -71,7 +73,7 @@ impl Ledger {
 
     pub fn give_pages(&mut self, address: NonNull<u8>, bytes: usize) {
         match self.cached.get_mut(bytes / PAGE_BYTES) {
-            Some(blocks) => blocks.push(address),
+            Some(shelf) => shelf.put(thread_index(), address),
             None => self.arena.free(address, bytes),
         }
     }
@@ -85,8 +87,10 @@ impl Ledger {
     }
 
     fn flush_cache(&mut self) {
-        for (pages, blocks) in self.cached.iter_mut().enumerate() {
-            blocks.drain(..).for_each(|block| self.arena.free(block, pages * PAGE_BYTES));
+        for (pages, shelf) in self.cached.iter_mut().enumerate() {
+            while let Some(block) = shelf.take_oldest() {
+                self.arena.free(block, pages * PAGE_BYTES);
+            }
         }
     }
 
@@ -115,7 +119,7 @@ impl Ledger {
 
     pub fn take_pages(&mut self, bytes: usize) -> Option<NonNull<u8>> {
         let pages = bytes / PAGE_BYTES;
-        if let Some(block) = self.cached.get_mut(pages).and_then(Vec::pop) {
+        if let Some(block) = self.cached.get_mut(pages).and_then(|shelf| shelf.take(thread_index())) {
             return Some(block);
         }
         let arena_limit = self.arena_limit();
@@ -128,7 +132,11 @@ impl Ledger {
                 .filter(|run| fits(arena, run))
                 .or_else(|| arena.resident_fit(pages))
         };
-        let found = find(&mut self.arena).or_else(|| {
+        let found = find(&mut self.arena);
+        if found.is_none() && let Some(block) = self.cached.get_mut(pages).and_then(Shelf::take_oldest) {
+            return Some(block);
+        }
+        let found = found.or_else(|| {
             self.flush_cache();
             find(&mut self.arena)
         });

@@ -9,6 +9,7 @@ mod arena;
 mod buffer;
 mod ledger;
 mod pool;
+mod shelf;
 mod size;
 mod stash;
 

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::pool::Handle;
 use crate::size::KIB;
 
-const STASHES: usize = 64;
+pub(crate) const STASHES: usize = 64;
 const MAX_BYTES: usize = 1024 * KIB;
 const MAX_BLOCKS: usize = 48;
 const MAX_CREDIT_BYTES: usize = 32 * KIB;
