@@ -1,6 +1,7 @@
 //! Arrow record batches in and out, and Arrow IPC files. No Arrow kernel computes anything.
 
 mod export;
+mod framing;
 mod import;
 mod ipc;
 mod tables;

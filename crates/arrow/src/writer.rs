@@ -1,41 +1,20 @@
-//! Writes Arrow IPC files and streams.
+//! Writes Arrow IPC files and streams. Each thread encodes its own batches, which are joined in order.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::RecordBatch;
-use arrow_ipc::writer::{FileWriter, StreamWriter};
-use cupful_column::{Batch, BatchBuilder, Field, MIB, Result};
-use cupful_pipeline::{Context, Pipeline};
+use arrow_ipc::writer::StreamEncoder;
+use arrow_schema::SchemaRef;
+use cupful_column::{Batch, BatchBuilder, Buffer, Field, KIB, MIB, Pool, Result};
+use cupful_pipeline::{Context, Needs, Pipeline, Reorder, ReorderWriter, Sink, Writer};
+use parking_lot::Mutex;
 
+use crate::framing::{Emit, Framing};
 use crate::{into_error, to_record_batch, to_schema};
 
 const BATCH_BYTES: usize = MIB;
-/// What a file's footer takes for each batch, with the copies made to write it.
-const FOOTER_BYTES_PER_BATCH: usize = 128;
-
-enum Encoder {
-    File(FileWriter<Vec<u8>>),
-    Stream(StreamWriter<Vec<u8>>),
-}
-
-impl Encoder {
-    /// Writes a batch, or with none the end.
-    fn encode(
-        &mut self,
-        batch: Option<&RecordBatch>,
-        write: &mut dyn FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let (outcome, bytes) = match (self, batch) {
-            (Self::File(file), Some(batch)) => (file.write(batch), file.get_mut()),
-            (Self::File(file), None) => (file.finish(), file.get_mut()),
-            (Self::Stream(stream), Some(batch)) => (stream.write(batch), stream.get_mut()),
-            (Self::Stream(stream), None) => (stream.finish(), stream.get_mut()),
-        };
-        outcome.map_err(into_error)?;
-        write(bytes)?;
-        bytes.clear();
-        bytes.shrink_to(2 * BATCH_BYTES);
-        Ok(())
-    }
-}
+/// The last rows of a morsel join those of its neighbours if they are less than this, so that a selective query makes few batches.
+const LEAST_BATCH_BYTES: usize = 64 * KIB;
 
 /// Writes the file format, or else the stream format. Returns the number of rows.
 pub fn write_ipc(
@@ -43,28 +22,134 @@ pub fn write_ipc(
     pipeline: Pipeline,
     fields: &[Field],
     is_file: bool,
-    write: &mut (dyn FnMut(&[u8]) -> Result<()> + Send),
+    write: Emit<'_>,
 ) -> Result<u64> {
-    let (pool, schema, mut rows) = (&context.pool, to_schema(fields), 0);
-    let mut charge = pool.charge(3 * BATCH_BYTES)?;
-    let mut encoder = match is_file {
-        true => FileWriter::try_new(Vec::new(), &schema).map(Encoder::File),
-        false => StreamWriter::try_new(Vec::new(), &schema).map(Encoder::Stream),
-    }
-    .map_err(into_error)?;
-    let mut flush = |batch: Batch| {
-        rows += batch.rows() as u64;
-        charge.resize(charge.bytes() + FOOTER_BYTES_PER_BATCH)?;
-        encoder.encode(Some(&to_record_batch(pool, &schema, &batch)?), write)
+    let (pool, schema) = (&context.pool, to_schema(fields));
+    let joiner = Mutex::new(Joiner {
+        framing: Framing::new(context, &schema, is_file, write)?,
+        scraps: Encoder::new(pool, fields, &schema)?,
+    });
+    let sink = IpcSink {
+        pool,
+        fields,
+        schema,
+        reorder: Reorder::new(context, |messages| joiner.lock().messages(messages)),
+        take_scrap: &|scrap| joiner.lock().scrap(&scrap),
+        rows: AtomicU64::new(0),
     };
-    let mut pending =
-        BatchBuilder::new(pool, &Vec::from_iter(fields.iter().map(|field| field.data_type)));
-    pipeline.for_each_in_order(context, |batch| {
-        pending.append(&batch)?;
-        if pending.used_bytes() >= BATCH_BYTES { flush(pending.finish()) } else { Ok(()) }
-    })?;
-    if pending.rows() > 0 {
-        flush(pending.finish())?;
+    pipeline.run(context, &sink)?;
+    let rows = sink.rows.load(Relaxed);
+    drop(sink);
+    let mut joiner = joiner.into_inner();
+    joiner.flush()?;
+    joiner.framing.finish().map(|()| rows)
+}
+
+/// Gathers rows, and turns them into a message.
+struct Encoder {
+    pool: Pool,
+    schema: SchemaRef,
+    pending: BatchBuilder,
+    stream: StreamEncoder,
+}
+
+impl Encoder {
+    fn new(pool: &Pool, fields: &[Field], schema: &SchemaRef) -> Result<Self> {
+        let mut stream = StreamEncoder::try_new(schema).map_err(into_error)?;
+        // The schema comes out with the first batch, and is not wanted.
+        stream.encode(&RecordBatch::new_empty(schema.clone())).map_err(into_error)?;
+        let types = Vec::from_iter(fields.iter().map(|field| field.data_type));
+        let pending = BatchBuilder::new(pool, &types);
+        Ok(Self { pool: pool.clone(), schema: schema.clone(), pending, stream })
     }
-    encoder.encode(None, write).map(|()| rows)
+
+    fn message(&mut self) -> Result<Buffer<u8>> {
+        let batch = to_record_batch(&self.pool, &self.schema, &self.pending.finish())?;
+        let parts = self.stream.encode(&batch).map_err(into_error)?;
+        let bytes = parts.iter().map(|part| part.len()).sum();
+        let mut message = Buffer::with_capacity(&self.pool, bytes)?;
+        parts.iter().try_for_each(|part| message.extend_from_slice(part))?;
+        Ok(message)
+    }
+}
+
+/// What is done in order.
+struct Joiner<'a> {
+    framing: Framing<'a>,
+    scraps: Encoder,
+}
+
+impl Joiner<'_> {
+    fn messages(&mut self, messages: &[u8]) -> Result<()> {
+        self.flush()?;
+        self.framing.write(messages)
+    }
+
+    fn scrap(&mut self, rows: &Batch) -> Result<()> {
+        self.scraps.pending.append(rows)?;
+        if self.scraps.pending.used_bytes() >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        match self.scraps.pending.rows() {
+            0 => Ok(()),
+            _ => self.framing.write(&self.scraps.message()?),
+        }
+    }
+}
+
+struct IpcSink<'a> {
+    pool: &'a Pool,
+    fields: &'a [Field],
+    schema: SchemaRef,
+    reorder: Reorder<'a, Batch>,
+    take_scrap: &'a (dyn Fn(Batch) -> Result<()> + Sync),
+    rows: AtomicU64,
+}
+
+impl Sink for IpcSink<'_> {
+    fn needs(&self) -> Needs {
+        Needs::fixed(3 * BATCH_BYTES)
+    }
+
+    fn writer(&self, _: usize) -> Result<Box<dyn Writer + '_>> {
+        let encoder = Encoder::new(self.pool, self.fields, &self.schema)?;
+        Ok(Box::new(IpcWriter { sink: self, encoder, output: self.reorder.writer() }))
+    }
+
+    fn abandon(&self) {
+        self.reorder.abandon();
+    }
+}
+
+struct IpcWriter<'s, 'a> {
+    sink: &'s IpcSink<'a>,
+    encoder: Encoder,
+    output: ReorderWriter<'s, 'a, Batch>,
+}
+
+impl IpcWriter<'_, '_> {
+    fn write_if_over(&mut self, bytes: usize, morsel: u64) -> Result<()> {
+        match self.encoder.pending.used_bytes() > bytes {
+            true => self.output.write(morsel, &self.encoder.message()?),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Writer for IpcWriter<'_, '_> {
+    fn push(&mut self, morsel: u64, batch: Batch) -> Result<()> {
+        self.sink.rows.fetch_add(batch.rows() as u64, Relaxed);
+        self.encoder.pending.append(&batch)?;
+        self.write_if_over(BATCH_BYTES, morsel)
+    }
+
+    fn end_morsel(&mut self, morsel: u64) -> Result<()> {
+        self.write_if_over(LEAST_BATCH_BYTES, morsel)?;
+        self.output.end_morsel_with(morsel, self.encoder.pending.finish(), self.sink.take_scrap)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
 }

@@ -119,7 +119,8 @@ impl Ledger {
 
     pub fn take_pages(&mut self, bytes: usize) -> Option<NonNull<u8>> {
         let pages = bytes / PAGE_BYTES;
-        if let Some(block) = self.cached.get_mut(pages).and_then(|shelf| shelf.take(thread_index())) {
+        if let Some(block) = self.cached.get_mut(pages).and_then(|shelf| shelf.take(thread_index()))
+        {
             return Some(block);
         }
         let arena_limit = self.arena_limit();
@@ -133,7 +134,9 @@ impl Ledger {
                 .or_else(|| arena.resident_fit(pages))
         };
         let found = find(&mut self.arena);
-        if found.is_none() && let Some(block) = self.cached.get_mut(pages).and_then(Shelf::take_oldest) {
+        if found.is_none()
+            && let Some(block) = self.cached.get_mut(pages).and_then(Shelf::take_oldest)
+        {
             return Some(block);
         }
         let found = found.or_else(|| {

@@ -100,14 +100,14 @@ impl<T> InOrder<T> {
 type Output<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
 
 /// Passes on bytes in morsel order. The first unfinished morsel writes straight through; later ones
-/// wait in chains, which can spill.
-pub struct Reorder<'a> {
+/// wait in chains, which can spill. A morsel may end with a `T`, which takes its turn after the bytes.
+pub struct Reorder<'a, T = ()> {
     space: Arc<Workspace>,
     output: Mutex<Box<Output<'a>>>,
-    morsels: InOrder<Option<Chain>>,
+    morsels: InOrder<(Option<Chain>, T)>,
 }
 
-impl<'a> Reorder<'a> {
+impl<'a, T> Reorder<'a, T> {
     pub fn new(
         space: &Arc<Workspace>,
         output: impl FnMut(&[u8]) -> Result<()> + Send + 'a,
@@ -119,7 +119,7 @@ impl<'a> Reorder<'a> {
         }
     }
 
-    pub fn writer(&self) -> ReorderWriter<'_, 'a> {
+    pub fn writer(&self) -> ReorderWriter<'_, 'a, T> {
         ReorderWriter { reorder: self, waiting: None }
     }
 
@@ -134,12 +134,12 @@ impl<'a> Reorder<'a> {
     }
 }
 
-pub struct ReorderWriter<'r, 'a> {
-    reorder: &'r Reorder<'a>,
+pub struct ReorderWriter<'r, 'a, T = ()> {
+    reorder: &'r Reorder<'a, T>,
     waiting: Option<Chain>,
 }
 
-impl ReorderWriter<'_, '_> {
+impl<T> ReorderWriter<'_, '_, T> {
     pub fn write(&mut self, morsel: u64, bytes: &[u8]) -> Result<()> {
         let Reorder { space, output, morsels } = self.reorder;
         if !morsels.is_head(morsel) {
@@ -149,7 +149,19 @@ impl ReorderWriter<'_, '_> {
         output.lock()(bytes)
     }
 
+    pub fn end_morsel_with(
+        &mut self,
+        morsel: u64,
+        last: T,
+        take: impl Fn(T) -> Result<()>,
+    ) -> Result<()> {
+        let deliver = |(chain, last)| self.reorder.drain(chain).and_then(|()| take(last));
+        self.reorder.morsels.submit(morsel, (self.waiting.take(), last), deliver)
+    }
+}
+
+impl ReorderWriter<'_, '_> {
     pub fn end_morsel(&mut self, morsel: u64) -> Result<()> {
-        self.reorder.morsels.submit(morsel, self.waiting.take(), |chain| self.reorder.drain(chain))
+        self.end_morsel_with(morsel, (), Ok)
     }
 }

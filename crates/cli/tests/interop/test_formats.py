@@ -6,6 +6,7 @@ import json
 import lzma
 import zlib
 
+import duckdb
 import openpyxl
 import pyarrow as pa
 import pyarrow.feather
@@ -89,6 +90,25 @@ def test_arrow_files_round_trip(cupful, tmp_path, compression):
     back = pyarrow.feather.read_table(tmp_path / "out.arrow")
     back.validate(full=True)
     assert back.to_pylist() == table.to_pylist()
+
+
+@pytest.mark.parametrize("name", ["out.arrow", "out.arrows"])
+@pytest.mark.parametrize(
+    ("condition", "batches"),
+    [
+        ("i < 0", range(1)),
+        ("i % 10000 = 0", range(1, 2)),
+        ("i % 10000 = 0 OR i % 1000000 < 600000", range(129, 2000)),
+    ],
+)
+def test_threads_write_arrow_batches_in_order(cupful, tmp_path, name, condition, batches):
+    sql = f"SELECT i, 'row ' || i AS t FROM range(12000000) r(i) WHERE {condition}"
+    cupful(sql, "--threads", "4", "-o", name)
+    opener = pa.ipc.open_file if name == "out.arrow" else pa.ipc.open_stream
+    table = opener(tmp_path / name).read_all()
+    assert len(table.to_batches()) in batches
+    assert table.equals(duckdb.sql(sql).to_arrow_table().cast(table.schema))
+    assert cupful(f"SELECT count(t) AS n FROM '{name}'") == f"n\n{len(table)}\n"
 
 
 def test_a_batch_beyond_the_budget_is_refused_beforehand(cupful, tmp_path):
