@@ -57,6 +57,9 @@ def main(data: Path, binary: str) -> None:
         assert relation is not None
         ours, theirs = median(session.sql(sql).to_pandas), median(relation.df, 3)
         print(f"to_pandas of 10 million rows of {columns}: {ours:.3f} s; DuckDB {theirs:.3f} s")
+    ours = median(lambda: sum(map(len, session.sql(sql).iter_batches())))
+    theirs = median(lambda: sum(map(len, duckdb.execute(sql).to_arrow_reader(1 << 16))))
+    print(f"iter_batches of the same: {ours:.3f} s; DuckDB {theirs:.3f} s")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-//! Our vectors as Arrow arrays. Values of the same layout are shared, not copied.
+//! Gathers rows into Arrow record batches. Values of the same layout are copied only once.
 
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
@@ -8,10 +8,13 @@ use arrow_array::{
     ArrayRef, BooleanArray, LargeBinaryArray, LargeStringArray, NullArray, PrimitiveArray,
     RecordBatch, RecordBatchOptions, downcast_primitive,
 };
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
+use arrow_buffer::{
+    BooleanBuffer, Buffer, NullBuffer, NullBufferBuilder, OffsetBuffer, ScalarBuffer,
+};
 use arrow_schema::{DataType as Arrow, IntervalUnit, Schema, SchemaRef, TimeUnit as ArrowUnit};
 use cupful_column::{
-    Array, Batch, Bytes, DataType, Error, Field, Interval, Pool, Result, TimeUnit, View, copy_text,
+    Array, Batch, Builder, Bytes, DataType, Error, Field, Interval, Pool, Result, TimeUnit, View,
+    copy_text,
 };
 
 use crate::into_error;
@@ -71,26 +74,139 @@ pub(crate) fn share(bytes: &Bytes) -> Buffer {
     }
 }
 
-/// What has to be made is taken from `pool`.
-pub fn to_record_batch(pool: &Pool, schema: &SchemaRef, batch: &Batch) -> Result<RecordBatch> {
-    let columns = batch
-        .columns()
-        .iter()
-        .map(|column| to_array(pool, &column.flatten(pool)?))
-        .collect::<Result<_>>()?;
-    RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns,
-        &RecordBatchOptions::new().with_row_count(Some(batch.rows())),
-    )
-    .map_err(into_error)
+pub struct RecordBuilder {
+    pool: Pool,
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    rows: usize,
+    /// Growing would copy, so each batch begins with room for a little more than the one before had.
+    likely_rows: usize,
 }
 
+enum Column {
+    Fixed(Builder),
+    Text(Texts),
+}
+
+struct Texts {
+    is_binary: bool,
+    offsets: cupful_column::Buffer<i64>,
+    bytes: cupful_column::Buffer<u8>,
+    nulls: NullBufferBuilder,
+    likely_bytes: usize,
+}
+
+fn with_slack(count: usize) -> usize {
+    count + count / 4
+}
+
+impl RecordBuilder {
+    pub fn new(pool: &Pool, fields: &[Field]) -> Self {
+        let column = |&Field { data_type, .. }: &Field| match data_type.is_view() {
+            true => Column::Text(Texts {
+                is_binary: data_type == DataType::Binary,
+                offsets: cupful_column::Buffer::new(pool),
+                bytes: cupful_column::Buffer::new(pool),
+                nulls: NullBufferBuilder::new(0),
+                likely_bytes: 0,
+            }),
+            false => Column::Fixed(Builder::new(pool, data_type)),
+        };
+        let (schema, columns) = (to_schema(fields), fields.iter().map(column).collect());
+        Self { pool: pool.clone(), schema, columns, rows: 0, likely_rows: 0 }
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        let bytes = |column: &Column| match column {
+            Column::Fixed(values) => values.used_bytes(),
+            Column::Text(texts) => size_of_val(&texts.offsets[..]) + texts.bytes.len(),
+        };
+        self.columns.iter().map(bytes).sum()
+    }
+
+    pub fn append(&mut self, batch: &Batch) -> Result<()> {
+        let likely_rows = std::mem::take(&mut self.likely_rows);
+        self.rows += batch.rows();
+        self.columns.iter_mut().zip(batch.columns()).try_for_each(|(column, vector)| match column {
+            Column::Fixed(values) => {
+                values.reserve(likely_rows).and_then(|()| values.append(vector))
+            }
+            Column::Text(texts) => texts.append(&vector.flatten(&self.pool)?, likely_rows),
+        })
+    }
+
+    /// Takes the rows out, leaving the builder empty.
+    pub fn finish(&mut self) -> Result<RecordBatch> {
+        let columns = self.columns.iter_mut().map(|column| match column {
+            Column::Fixed(values) => to_array(&self.pool, &values.finish()),
+            Column::Text(texts) => texts.finish(),
+        });
+        let columns = columns.collect::<Result<_>>()?;
+        self.likely_rows = with_slack(self.rows);
+        let options =
+            RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+            .map_err(into_error)
+    }
+}
+
+impl Texts {
+    fn append(&mut self, array: &Array, likely_rows: usize) -> Result<()> {
+        let (views, validity, heap) = (array.values::<View>(), array.validity(), &array.heap()[..]);
+        if self.offsets.is_empty() {
+            self.offsets.reserve(1 + likely_rows.max(views.len()))?;
+            self.offsets.push(0)?;
+            self.bytes.reserve(self.likely_bytes)?;
+        }
+        match nulls_of(array) {
+            Some(nulls) => self.nulls.append_buffer(&nulls),
+            None => self.nulls.append_n_non_nulls(views.len()),
+        }
+        let (start, mut used) = (self.bytes.len(), 0);
+        let room = self.bytes.extend_scratch(views.iter().map(View::len).sum())?;
+        let ends = self.offsets.extend_scratch(views.len())?;
+        for (row, (end, view)) in ends.iter_mut().zip(views).enumerate() {
+            if validity.get(row) {
+                copy_text(&mut room[used..], view.bytes(heap));
+                used += view.len();
+            }
+            *end = (start + used) as i64;
+        }
+        self.bytes.truncate(start + used);
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<ArrayRef> {
+        self.likely_bytes = with_slack(self.bytes.len());
+        self.offsets.resize(self.offsets.len().max(1), 0)?;
+        let offsets = OffsetBuffer::new(share(&self.offsets.take().freeze()).into());
+        let (bytes, nulls) = (share(&self.bytes.take().freeze()), self.nulls.finish());
+        Ok(match self.is_binary {
+            true => Arc::new(LargeBinaryArray::new(offsets, bytes, nulls)),
+            false => {
+                Arc::new(LargeStringArray::try_new(offsets, bytes, nulls).map_err(into_error)?)
+            }
+        })
+    }
+}
+
+fn nulls_of(array: &Array) -> Option<NullBuffer> {
+    let bits = BooleanBuffer::new(share(array.bitmap()?.bytes()), 0, array.len());
+    Some(NullBuffer::new(bits))
+}
+
+/// For any type but text and binary. What has to be made is taken from `pool`.
 fn to_array(pool: &Pool, array: &Array) -> Result<ArrayRef> {
     let (rows, data_type, validity) = (array.len(), to_type(array.data_type()), array.validity());
-    let nulls = array
-        .bitmap()
-        .map(|bitmap| NullBuffer::new(BooleanBuffer::new(share(bitmap.bytes()), 0, rows)));
+    let nulls = nulls_of(array);
     let values = match array.data_type() {
         DataType::Null => return Ok(Arc::new(NullArray::new(rows))),
         DataType::Boolean => {
@@ -99,28 +215,6 @@ fn to_array(pool: &Pool, array: &Array) -> Result<ArrayRef> {
                 BooleanBuffer::collect_bool(rows, |row| flags[row] != 0),
                 nulls,
             )));
-        }
-        DataType::Text | DataType::Binary => {
-            let views = array.values::<View>();
-            let mut ends = cupful_column::Buffer::<i64>::zeroed(pool, rows + 1)?;
-            let mut text = cupful_column::Buffer::scratch(pool, views.iter().map(View::len).sum())?;
-            let (room, heap, mut end) = (&mut text[..], &array.heap()[..], 0);
-            for (row, (slot, view)) in ends[1..].iter_mut().zip(views).enumerate() {
-                if validity.get(row) {
-                    copy_text(&mut room[end..], view.bytes(heap));
-                    end += view.len();
-                }
-                *slot = end as i64;
-            }
-            text.truncate(end);
-            let (offsets, text) =
-                (OffsetBuffer::new(share(&ends.freeze()).into()), share(&text.freeze()));
-            return Ok(match data_type {
-                Arrow::LargeUtf8 => {
-                    Arc::new(LargeStringArray::try_new(offsets, text, nulls).map_err(into_error)?)
-                }
-                _ => Arc::new(LargeBinaryArray::new(offsets, text, nulls)),
-            });
         }
         DataType::Decimal { precision: ..=DataType::MAX_NARROW_PRECISION, .. } => {
             cupful_column::Buffer::collect(

@@ -9,7 +9,7 @@ mod writer;
 
 pub use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader, ffi_stream};
 pub use arrow_schema::{ArrowError, SchemaRef};
-pub use export::{to_record_batch, to_schema};
+pub use export::{RecordBuilder, to_schema};
 pub use import::{from_record_batch, to_fields};
 pub use ipc::IpcTable;
 pub use tables::ArrowTable;

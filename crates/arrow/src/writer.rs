@@ -4,13 +4,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamEncoder;
-use arrow_schema::SchemaRef;
 use cupful_column::{Batch, BatchBuilder, Buffer, Field, KIB, MIB, Pool, Result};
 use cupful_pipeline::{Context, Needs, Pipeline, Reorder, ReorderWriter, Sink, Writer};
 use parking_lot::Mutex;
 
 use crate::framing::{Emit, Framing};
-use crate::{into_error, to_record_batch, to_schema};
+use crate::{RecordBuilder, into_error, to_schema};
 
 const BATCH_BYTES: usize = MIB;
 /// The last rows of a morsel join those of its neighbours if they are less than this, so that a selective query makes few batches.
@@ -24,15 +23,14 @@ pub fn write_ipc(
     is_file: bool,
     write: Emit<'_>,
 ) -> Result<u64> {
-    let (pool, schema) = (&context.pool, to_schema(fields));
+    let pool = &context.pool;
     let joiner = Mutex::new(Joiner {
-        framing: Framing::new(context, &schema, is_file, write)?,
-        scraps: Encoder::new(pool, fields, &schema)?,
+        framing: Framing::new(context, &to_schema(fields), is_file, write)?,
+        scraps: Encoder::new(pool, fields)?,
     });
     let sink = IpcSink {
         pool,
         fields,
-        schema,
         reorder: Reorder::new(context, |messages| joiner.lock().messages(messages)),
         take_scrap: &|scrap| joiner.lock().scrap(&scrap),
         rows: AtomicU64::new(0),
@@ -48,24 +46,21 @@ pub fn write_ipc(
 /// Gathers rows, and turns them into a message.
 struct Encoder {
     pool: Pool,
-    schema: SchemaRef,
-    pending: BatchBuilder,
+    pending: RecordBuilder,
     stream: StreamEncoder,
 }
 
 impl Encoder {
-    fn new(pool: &Pool, fields: &[Field], schema: &SchemaRef) -> Result<Self> {
-        let mut stream = StreamEncoder::try_new(schema).map_err(into_error)?;
+    fn new(pool: &Pool, fields: &[Field]) -> Result<Self> {
+        let pending = RecordBuilder::new(pool, fields);
+        let mut stream = StreamEncoder::try_new(pending.schema()).map_err(into_error)?;
         // The schema comes out with the first batch, and is not wanted.
-        stream.encode(&RecordBatch::new_empty(schema.clone())).map_err(into_error)?;
-        let types = Vec::from_iter(fields.iter().map(|field| field.data_type));
-        let pending = BatchBuilder::new(pool, &types);
-        Ok(Self { pool: pool.clone(), schema: schema.clone(), pending, stream })
+        stream.encode(&RecordBatch::new_empty(pending.schema().clone())).map_err(into_error)?;
+        Ok(Self { pool: pool.clone(), pending, stream })
     }
 
     fn message(&mut self) -> Result<Buffer<u8>> {
-        let batch = to_record_batch(&self.pool, &self.schema, &self.pending.finish())?;
-        let parts = self.stream.encode(&batch).map_err(into_error)?;
+        let parts = self.stream.encode(&self.pending.finish()?).map_err(into_error)?;
         let bytes = parts.iter().map(|part| part.len()).sum();
         let mut message = Buffer::with_capacity(&self.pool, bytes)?;
         parts.iter().try_for_each(|part| message.extend_from_slice(part))?;
@@ -101,7 +96,6 @@ impl Joiner<'_> {
 struct IpcSink<'a> {
     pool: &'a Pool,
     fields: &'a [Field],
-    schema: SchemaRef,
     reorder: Reorder<'a, Batch>,
     take_scrap: &'a (dyn Fn(Batch) -> Result<()> + Sync),
     rows: AtomicU64,
@@ -113,8 +107,13 @@ impl Sink for IpcSink<'_> {
     }
 
     fn writer(&self, _: usize) -> Result<Box<dyn Writer + '_>> {
-        let encoder = Encoder::new(self.pool, self.fields, &self.schema)?;
-        Ok(Box::new(IpcWriter { sink: self, encoder, output: self.reorder.writer() }))
+        let types = Vec::from_iter(self.fields.iter().map(|field| field.data_type));
+        Ok(Box::new(IpcWriter {
+            sink: self,
+            scrap: BatchBuilder::new(self.pool, &types),
+            encoder: Encoder::new(self.pool, self.fields)?,
+            output: self.reorder.writer(),
+        }))
     }
 
     fn abandon(&self) {
@@ -124,29 +123,34 @@ impl Sink for IpcSink<'_> {
 
 struct IpcWriter<'s, 'a> {
     sink: &'s IpcSink<'a>,
+    /// The rows that are not yet encoded, while they are too few for a batch.
+    scrap: BatchBuilder,
     encoder: Encoder,
     output: ReorderWriter<'s, 'a, Batch>,
-}
-
-impl IpcWriter<'_, '_> {
-    fn write_if_over(&mut self, bytes: usize, morsel: u64) -> Result<()> {
-        match self.encoder.pending.used_bytes() > bytes {
-            true => self.output.write(morsel, &self.encoder.message()?),
-            false => Ok(()),
-        }
-    }
 }
 
 impl Writer for IpcWriter<'_, '_> {
     fn push(&mut self, morsel: u64, batch: Batch) -> Result<()> {
         self.sink.rows.fetch_add(batch.rows() as u64, Relaxed);
-        self.encoder.pending.append(&batch)?;
-        self.write_if_over(BATCH_BYTES, morsel)
+        let pending = &mut self.encoder.pending;
+        if pending.rows() == 0 {
+            if self.scrap.used_bytes() + batch.flat_bytes() < LEAST_BATCH_BYTES {
+                return self.scrap.append(&batch);
+            }
+            pending.append(&self.scrap.finish())?;
+        }
+        pending.append(&batch)?;
+        match pending.used_bytes() >= BATCH_BYTES {
+            true => self.output.write(morsel, &self.encoder.message()?),
+            false => Ok(()),
+        }
     }
 
     fn end_morsel(&mut self, morsel: u64) -> Result<()> {
-        self.write_if_over(LEAST_BATCH_BYTES, morsel)?;
-        self.output.end_morsel_with(morsel, self.encoder.pending.finish(), self.sink.take_scrap)
+        if self.encoder.pending.rows() > 0 {
+            self.output.write(morsel, &self.encoder.message()?)?;
+        }
+        self.output.end_morsel_with(morsel, self.scrap.finish(), self.sink.take_scrap)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -4,8 +4,8 @@ pub use cupful_arrow::{
     ArrowError, RecordBatch, RecordBatchIterator, RecordBatchReader, SchemaRef, ffi_stream,
     into_error, to_fields,
 };
-use cupful_arrow::{to_record_batch, to_schema};
-use cupful_column::{Batch, BatchBuilder, DataType, MIB, Pool, Result};
+use cupful_arrow::{RecordBuilder, to_schema};
+use cupful_column::{Batch, Field, MIB, Pool, Result};
 use cupful_pipeline::{Sink, Writer};
 use parking_lot::Mutex;
 
@@ -19,32 +19,27 @@ impl Query {
     /// All the rows, converted by all threads.
     pub fn to_arrow(&self) -> Result<(SchemaRef, Vec<RecordBatch>)> {
         self.run(|Attempt { context, fields, pipeline, .. }| {
-            let sink = Gather {
-                schema: to_schema(&fields),
-                types: fields.iter().map(|field| field.data_type).collect(),
-                batches: Mutex::default(),
-            };
+            let sink = Gather { fields, batches: Mutex::default() };
             pipeline.run(&context, &sink)?;
             let mut batches = sink.batches.into_inner();
             batches.sort_by_key(|(morsel, _)| *morsel);
-            Ok((sink.schema, batches.into_iter().map(|(_, batch)| batch).collect()))
+            Ok((to_schema(&sink.fields), batches.into_iter().map(|(_, batch)| batch).collect()))
         })
     }
 }
 
 struct Gather {
-    schema: SchemaRef,
-    types: Vec<DataType>,
+    fields: Vec<Field>,
     batches: Mutex<Vec<(u64, RecordBatch)>>,
 }
 
 impl Sink for Gather {
     fn writer(&self, _: usize) -> Result<Box<dyn Writer + '_>> {
-        Ok(Box::new(GatherWriter(self, BatchBuilder::new(&Pool::heap(), &self.types))))
+        Ok(Box::new(GatherWriter(self, RecordBuilder::new(&Pool::heap(), &self.fields))))
     }
 }
 
-struct GatherWriter<'a>(&'a Gather, BatchBuilder);
+struct GatherWriter<'a>(&'a Gather, RecordBuilder);
 
 impl Writer for GatherWriter<'_> {
     fn push(&mut self, morsel: u64, batch: Batch) -> Result<()> {
@@ -58,7 +53,7 @@ impl Writer for GatherWriter<'_> {
 
     fn end_morsel(&mut self, morsel: u64) -> Result<()> {
         if self.1.rows() > 0 {
-            let batch = to_record_batch(&Pool::heap(), &self.0.schema, &self.1.finish())?;
+            let batch = self.1.finish()?;
             self.0.batches.lock().push((morsel, batch));
         }
         Ok(())
@@ -72,7 +67,7 @@ impl Writer for GatherWriter<'_> {
 /// A running query's rows, in record batches.
 pub struct RecordBatches {
     batches: Batches,
-    schema: SchemaRef,
+    pending: RecordBuilder,
     rows: Option<usize>,
     rest: Option<Batch>,
 }
@@ -81,7 +76,7 @@ impl Batches {
     /// Each batch but the last has so many rows, or by default about 4 MiB.
     pub fn into_arrow(self, rows: Option<std::num::NonZeroUsize>) -> RecordBatches {
         RecordBatches {
-            schema: to_schema(self.fields()),
+            pending: RecordBuilder::new(&Pool::heap(), self.fields()),
             batches: self,
             rows: rows.map(usize::from),
             rest: None,
@@ -92,14 +87,11 @@ impl Batches {
 impl RecordBatches {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let (heap, most) = (Pool::heap(), self.rows.unwrap_or(BATCH_ROWS));
-        let mut pending = BatchBuilder::new(
-            &heap,
-            &self.batches.fields().iter().map(|field| field.data_type).collect::<Vec<_>>(),
-        );
+        let pending = &mut self.pending;
         while pending.rows() < most
             && (self.rows.is_some() || pending.used_bytes() < BATCH_BYTES)
             && let Some(batch) =
-                self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()?
+                self.rest.take().map(Ok).or_else(|| self.batches.next_in_pool()).transpose()?
         {
             let taken = batch.rows().min(most - pending.rows());
             pending.append(&batch.slice(&heap, 0..taken)?)?;
@@ -107,9 +99,7 @@ impl RecordBatches {
                 .then(|| batch.slice(&heap, taken..batch.rows()))
                 .transpose()?;
         }
-        (pending.rows() > 0)
-            .then(|| to_record_batch(&heap, &self.schema, &pending.finish()))
-            .transpose()
+        (pending.rows() > 0).then(|| pending.finish()).transpose()
     }
 }
 
@@ -123,6 +113,6 @@ impl Iterator for RecordBatches {
 
 impl RecordBatchReader for RecordBatches {
     fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        self.pending.schema().clone()
     }
 }

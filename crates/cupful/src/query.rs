@@ -348,12 +348,9 @@ impl Batches {
     pub fn fields(&self) -> &[Field] {
         &self.fields
     }
-}
 
-impl Iterator for Batches {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Result<Batch>> {
+    /// The next rows, which are still charged to the budget.
+    pub(crate) fn next_in_pool(&mut self) -> Option<Result<Batch>> {
         let next =
             self.first.take().map(Ok).or_else(|| self.stream.as_mut()?.next_batch().transpose());
         if let Some(Err(error)) = &next {
@@ -364,5 +361,13 @@ impl Iterator for Batches {
             Some(_) if next.is_none() => self.session.report(&self.rejects).err().map(Err),
             _ => next,
         }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        Some(self.next_in_pool()?.and_then(|batch| batch.copy_to(&cupful_column::Pool::heap())))
     }
 }
