@@ -28,12 +28,13 @@ pub(crate) struct Feed {
     storage: Storage,
     table: Arc<CsvTable>,
     pub block_bytes: usize,
+    /// The first file that is not to be read.
+    end_file: usize,
     position: Mutex<Position>,
     handover: Mutex<Handover>,
     handed: Condvar,
 }
 
-#[derive(Default)]
 struct Position {
     next_file: usize,
     next_block: u64,
@@ -87,18 +88,30 @@ impl Feed {
         let block_bytes = (space.tuning.batch_rows * BYTES_PER_BATCH_ROW)
             .min(most_rows.saturating_mul(file_row_bytes.max(2) as usize))
             * scale;
-        let handover = Mutex::new(Handover {
-            block: 0,
-            tail: Ok(Tail { bytes: Buffer::new(&space.pool), line: 0 }),
-        });
+        Self::of_files(space, storage, &table, 0..table.files.len(), block_bytes)
+    }
 
+    /// A feed of one of the files, apart from this one.
+    pub fn of_file(&self, file: usize) -> Arc<Self> {
+        Self::of_files(&self.space, &self.storage, &self.table, file..file + 1, self.block_bytes)
+    }
+
+    fn of_files(
+        space: &Arc<Workspace>,
+        storage: &Storage,
+        table: &Arc<CsvTable>,
+        files: std::ops::Range<usize>,
+        block_bytes: usize,
+    ) -> Arc<Self> {
+        let tail = Ok(Tail { bytes: Buffer::new(&space.pool), line: 0 });
         Arc::new(Self {
             space: space.clone(),
             storage: storage.clone(),
-            table,
+            table: table.clone(),
             block_bytes,
-            position: Mutex::default(),
-            handover,
+            end_file: files.end,
+            position: Mutex::new(Position { next_file: files.start, next_block: 0, open: None }),
+            handover: Mutex::new(Handover { block: 0, tail }),
             handed: Condvar::new(),
         })
     }
@@ -119,24 +132,25 @@ impl Feed {
         let position = &mut *self.position.lock();
         // After a failure the other threads find the end.
         let next_file = std::mem::replace(&mut position.next_file, usize::MAX);
-        let (file, (text, offset, mut stream)) =
-            match (position.open.take(), self.table.span(next_file)) {
-                (Some(open), _) => (next_file - 1, open),
-                (None, Some(span)) => {
-                    let file = &self.table.files[next_file];
-                    let text = self
-                        .storage
-                        .open_text(&file.entry, self.table.options.encoding.as_deref())?;
-                    let mut stream = (!file.is_plain).then(|| text.stream()).transpose()?;
-                    stream.iter_mut().try_for_each(|stream| {
-                        stream
-                            .fill(&mut Buffer::scratch(&self.space.pool, file.start as usize)?)
-                            .map(drop)
-                    })?;
-                    (next_file, (Arc::new(text), span.start, stream))
-                }
-                (None, None) => return Ok(None),
-            };
+        let (file, (text, offset, mut stream)) = match (
+            position.open.take(),
+            self.table.span(next_file).filter(|_| next_file < self.end_file),
+        ) {
+            (Some(open), _) => (next_file - 1, open),
+            (None, Some(span)) => {
+                let file = &self.table.files[next_file];
+                let text =
+                    self.storage.open_text(&file.entry, self.table.options.encoding.as_deref())?;
+                let mut stream = (!file.is_plain).then(|| text.stream()).transpose()?;
+                stream.iter_mut().try_for_each(|stream| {
+                    stream
+                        .fill(&mut Buffer::scratch(&self.space.pool, file.start as usize)?)
+                        .map(drop)
+                })?;
+                (next_file, (Arc::new(text), span.start, stream))
+            }
+            (None, None) => return Ok(None),
+        };
         let end = self.table.span(file).filter(|_| stream.is_none());
         let left = end.map_or(u64::MAX, |span| span.end.saturating_sub(offset));
         let mut count = left.min(self.block_bytes as u64) as usize;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cupful_column::{Batch, Buffer, DataType, Error, MIB, Result, Value, Vector, parse};
 use cupful_files::Storage;
-use cupful_pipeline::{Context, Needs, Picker, Pipeline, Reader, ScanRequest, Source};
+use cupful_pipeline::{Context, Morsels, Needs, Picker, Pipeline, Reader, ScanRequest, Source};
 
 use crate::block::unescaped;
 use crate::blocks::{Feed, Indexed, Indexer};
@@ -44,7 +44,7 @@ pub fn scan(
             table.options.rejects_table.as_deref(),
         );
     let feed = Feed::new(context, storage, table.clone(), row_bytes);
-    Ok(Pipeline::new(CsvSource(Arc::new(Shared {
+    let shared = Arc::new(Shared {
         context: context.clone(),
         storage: storage.clone(),
         rules: Rules::new(&table.options)?,
@@ -52,7 +52,19 @@ pub fn scan(
         request,
         feed,
         reports,
-    }))))
+    });
+    let files = &shared.table.files;
+    if files.iter().all(|file| !file.is_plain)
+        && let Some(stream_bytes) = storage
+            .unshared_stream_bytes(files.iter().map(|file| &file.entry), context.threads())?
+    {
+        let (files, needs) =
+            (Vec::from_iter(0..files.len()), Needs::fixed(shared.least_bytes() + stream_bytes));
+        return Ok(Pipeline::from_items(files, needs, move |_| {
+            CsvReader::new(&shared).map(FileReader)
+        }));
+    }
+    Ok(Pipeline::new(CsvSource(shared)))
 }
 
 struct Shared {
@@ -70,7 +82,7 @@ struct CsvSource(Arc<Shared>);
 
 impl Source for CsvSource {
     fn needs(&self) -> Needs {
-        Needs::fixed(MIB.max(4 * self.0.feed.block_bytes))
+        Needs::fixed(self.0.least_bytes())
     }
 
     fn max_readers(&self) -> usize {
@@ -82,12 +94,7 @@ impl Source for CsvSource {
     }
 
     fn reader(&self, _: usize) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(CsvReader {
-            picker: self.0.request.picker(&self.0.context.pool)?,
-            indexer: Indexer::new(self.0.feed.clone()),
-            shared: self.0.clone(),
-            claimed: None,
-        }))
+        Ok(Box::new(CsvReader::new(&self.0)?))
     }
 }
 
@@ -96,6 +103,37 @@ struct CsvReader {
     indexer: Indexer,
     picker: Picker,
     claimed: Option<Indexed>,
+}
+
+impl CsvReader {
+    fn new(shared: &Arc<Shared>) -> Result<Self> {
+        Ok(Self {
+            picker: shared.request.picker(&shared.context.pool)?,
+            indexer: Indexer::new(shared.feed.clone()),
+            shared: shared.clone(),
+            claimed: None,
+        })
+    }
+}
+
+/// Reads a whole file as one morsel.
+struct FileReader(CsvReader);
+
+impl Morsels<usize> for FileReader {
+    fn start(&mut self, file: usize) -> Result<()> {
+        self.0.indexer = Indexer::new(self.0.shared.feed.of_file(file));
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        while self.0.next_morsel()?.is_some() {
+            if let Some(batch) = self.0.next_batch()? {
+                return Ok(Some(batch));
+            }
+            self.0.shared.context.cancel.check()?;
+        }
+        Ok(None)
+    }
 }
 
 impl Reader for CsvReader {
@@ -156,6 +194,10 @@ impl Reader for CsvReader {
 }
 
 impl Shared {
+    fn least_bytes(&self) -> usize {
+        MIB.max(4 * self.feed.block_bytes)
+    }
+
     /// `None` if the block's file lacks the field.
     fn column<'a>(
         &'a self,

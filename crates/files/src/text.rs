@@ -14,6 +14,11 @@ const BUFFER_BYTES: usize = 128 * KIB;
 /// The buffers of a stream and its codec, apart from zstd's window.
 const STREAM_BYTES: usize = 5 * BUFFER_BYTES;
 
+/// A larger file could have more rows than a morsel may.
+const MAX_UNSHARED_BYTES: u64 = 2 << 30;
+/// So many streams at once outrun one that feeds any number of threads.
+const AMPLE_STREAMS: u64 = 6;
+
 pub struct TextFile {
     pub input: Arc<Input>,
     pool: Pool,
@@ -36,6 +41,22 @@ impl Storage {
         first_bytes.truncate(count);
         Ok(TextFile { input, pool: self.pool.clone(), first_bytes, encoding })
     }
+
+    /// A compressed file is decoded by one thread at a time. So if there are enough of them, each thread
+    /// should read its own, and this is the memory that its stream will take.
+    pub fn unshared_stream_bytes<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a FileEntry> + Clone,
+        threads: usize,
+    ) -> Result<Option<usize>> {
+        let total: u64 = entries.clone().map(|entry| entry.bytes).sum();
+        let streams = AMPLE_STREAMS.min(threads as u64 * 3 / 2);
+        let is_small = |entry: &&FileEntry| entry.bytes < (total / streams).min(MAX_UNSHARED_BYTES);
+        let largest =
+            entries.max_by_key(|entry| entry.bytes).filter(|_| threads > 1).filter(is_small);
+        let file = largest.map(|entry| self.open_text(entry, None)).transpose()?;
+        Ok(file.filter(TextFile::is_compressed).map(|file| STREAM_BYTES + file.window_bytes()))
+    }
 }
 
 impl TextFile {
@@ -54,18 +75,24 @@ impl TextFile {
         [GZIP, ZSTD].iter().any(|magic| self.first_bytes.starts_with(magic))
     }
 
+    fn window_bytes(&self) -> usize {
+        match self.first_bytes.starts_with(ZSTD) {
+            true => zstd_window(&self.first_bytes).next_power_of_two().max(1 << 20),
+            false => 0,
+        }
+    }
+
     /// The text from its start. A UTF-8 byte order mark is left in.
     pub fn stream(&self) -> Result<TextStream> {
         let failed = |cause| into_error(self.path(), cause);
-        let (raw, mut window_bytes) =
-            (BufReader::with_capacity(BUFFER_BYTES, self.input.reader()), 0);
+        let (raw, window_bytes) =
+            (BufReader::with_capacity(BUFFER_BYTES, self.input.reader()), self.window_bytes());
         let mut bytes: Box<dyn BufRead + Send> = if self.first_bytes.starts_with(GZIP) {
             Box::new(BufReader::with_capacity(
                 BUFFER_BYTES,
                 flate2::bufread::MultiGzDecoder::new(raw),
             ))
         } else if self.first_bytes.starts_with(ZSTD) {
-            window_bytes = zstd_window(&self.first_bytes).next_power_of_two().max(1 << 20);
             if window_bytes > self.pool.budget_bytes() / 4 {
                 return Err(Error::needs_budget(
                     format_args!("the zstd window of {}", self.path()),

@@ -14,7 +14,8 @@ const CHUNK_BYTES: usize = 256 * KIB;
 
 pub(crate) struct Chunks {
     storage: Storage,
-    entries: std::iter::Enumerate<std::vec::IntoIter<FileEntry>>,
+    /// With their places in the table.
+    entries: std::vec::IntoIter<(usize, FileEntry)>,
     open: Option<Open>,
 }
 
@@ -39,8 +40,9 @@ pub(crate) struct Chunk {
 }
 
 impl Chunks {
-    pub fn new(storage: &Storage, entries: Vec<FileEntry>) -> Self {
-        Self { storage: storage.clone(), entries: entries.into_iter().enumerate(), open: None }
+    pub fn new(storage: &Storage, entries: &[FileEntry], wanted: std::ops::Range<usize>) -> Self {
+        let entries = Vec::from_iter(wanted.map(|index| (index, entries[index].clone())));
+        Self { storage: storage.clone(), entries: entries.into_iter(), open: None }
     }
 
     pub fn next(&mut self) -> Result<Option<Chunk>> {

@@ -1,4 +1,4 @@
-//! Reads the wanted keys of each chunk into columns. Threads take chunks in turn.
+//! Reads the wanted keys of each chunk into columns. Threads take chunks in turn, or whole compressed files.
 
 use std::sync::Arc;
 
@@ -24,29 +24,57 @@ impl Provider for JsonTable {
     }
 
     fn scan(self: Arc<Self>, context: &Context, fields: Vec<usize>) -> Result<Pipeline> {
-        let (mut chunks, pool) =
-            (Chunks::new(&self.storage, self.files.clone()), context.pool.clone());
+        let (pool, table, files) = (context.pool.clone(), self.clone(), 0..self.files.len());
         let max_rows = context.tuning.batch_rows.min(MIB / 16 / fields.len().max(1)).max(1);
-        Ok(Pipeline::from_feed(
-            usize::MAX,
-            move || chunks.next(),
-            Needs::fixed(MIB),
-            move |_| {
-                let builder = |(index, field): (usize, &Field)| {
-                    fields
-                        .binary_search(&index)
-                        .is_ok()
-                        .then(|| Builder::new(&pool, field.data_type))
-                };
-                Ok(ChunkReader {
-                    table: self.clone(),
-                    builders: self.fields.iter().enumerate().map(builder).collect(),
-                    fields: fields.clone(),
-                    max_rows,
-                    chunk: None,
-                })
-            },
-        ))
+        let reader = move |_| {
+            let builder = |(index, field): (usize, &Field)| {
+                fields.binary_search(&index).is_ok().then(|| Builder::new(&pool, field.data_type))
+            };
+            Ok(ChunkReader {
+                table: table.clone(),
+                builders: table.fields.iter().enumerate().map(builder).collect(),
+                fields: fields.clone(),
+                max_rows,
+                chunk: None,
+            })
+        };
+        if let Some(bytes) =
+            self.storage.unshared_stream_bytes(self.files.iter(), context.threads())?
+        {
+            return Ok(Pipeline::from_items(
+                files.collect(),
+                Needs::fixed(MIB + bytes),
+                move |grant_bytes| Ok(FileReader { reader: reader(grant_bytes)?, chunks: None }),
+            ));
+        }
+        let mut chunks = Chunks::new(&self.storage, &self.files, files);
+        Ok(Pipeline::from_feed(usize::MAX, move || chunks.next(), Needs::fixed(MIB), reader))
+    }
+}
+
+struct FileReader {
+    reader: ChunkReader,
+    chunks: Option<Chunks>,
+}
+
+impl Morsels<usize> for FileReader {
+    fn start(&mut self, file: usize) -> Result<()> {
+        let JsonTable { storage, files, .. } = &*self.reader.table;
+        self.chunks = Some(Chunks::new(storage, files, file..file + 1));
+        Ok(())
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        loop {
+            if let Some(batch) = self.reader.next_batch()? {
+                return Ok(Some(batch));
+            }
+            self.reader.chunk = None;
+            match self.chunks.as_mut().map_or(Ok(None), Chunks::next)? {
+                Some(chunk) => self.reader.start(chunk)?,
+                None => return Ok(None),
+            }
+        }
     }
 }
 

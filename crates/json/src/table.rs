@@ -76,7 +76,7 @@ impl JsonTable {
         survey: Option<&Cancel>,
     ) -> Result<Self> {
         let (mut chunks, mut keys, mut bytes, mut rows) =
-            (Chunks::new(storage, files.clone()), Keys::default(), 0, 0);
+            (Chunks::new(storage, &files, 0..files.len()), Keys::default(), 0, 0);
         let mut trials = TYPES.map(|data_type| Builder::new(&storage.pool, data_type));
         // For each key, a bit for each of the types that its values rule out.
         let (mut ruled_out, mut is_surveyed) = (Vec::<u8>::new(), false);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cupful_column::{Array, Batch, Buffer, DataType, Pool, Result};
+use cupful_column::{Array, Batch, Buffer, DataType, Error, Pool, Result};
 use cupful_spill::{Chain, Workspace};
 use parking_lot::{Condvar, Mutex};
 
@@ -29,6 +29,11 @@ impl RowNumbers {
         }
         let first = self.next;
         self.next += batch.rows() as u64;
+        if self.next - (morsel << MORSEL_ROW_BITS) > 1 << MORSEL_ROW_BITS {
+            return Err(Error::unsupported(
+                "ordering over 4 billion rows of one row group or compressed file",
+            ));
+        }
         let numbers = Buffer::collect(pool, (0..batch.rows()).map(|row| first + row as u64))?;
         Ok(batch.with_column(Array::new(Self::TYPE, numbers, None).into()))
     }

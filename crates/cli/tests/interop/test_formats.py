@@ -133,3 +133,30 @@ def test_compressed_text_is_the_plain_text(cupful, tmp_path, kind, kept):
     assert member.eof
     assert not member.unused_data
     assert pa.input_stream(tmp_path / f"t.{kind}.zst", compression="zstd").read() == plain
+
+
+@pytest.mark.parametrize("ending", ["csv.gz", "csv.zst", "jsonl.gz"])
+def test_threads_take_a_compressed_file_each_and_keep_the_order(cupful, tmp_path, ending):
+    def save(part, lines):
+        with pa.output_stream(tmp_path / f"{part:02}.{ending}") as file:
+            file.write("".join(lines).encode())
+
+    is_csv = ending.startswith("csv")
+    header, line = ("i,x\n", "{},{}\n") if is_csv else ("", '{{"i":{},"x":{}}}\n')
+    for part in range(12):
+        # The last value widens its column, and so restarts the query.
+        ids = range(part * 50000, (part + 1) * 50000)
+        save(part, [header, *(line.format(i, 0.5 if i == 599999 else i % 7) for i in ids)])
+    save(12, [header])
+    source, threads = f"'*.{ending}'", ("--threads", "4")
+    cupful(f"FROM {source}", *threads, "-o", "all.arrow")
+    table = pa.ipc.open_file(tmp_path / "all.arrow").read_all()
+    assert table["i"].to_pylist() == list(range(600000))
+    assert table["x"].to_pylist() == [*(i % 7 for i in range(599999)), 0.5]
+    numbered = f"SELECT i, row_number() OVER () AS n FROM {source}"
+    assert cupful(f"SELECT max(abs(n - i - 1)) AS m FROM ({numbered})", *threads) == "m\n0\n"
+    some = f"SELECT min(i) AS a, max(i) AS b FROM (FROM {source} LIMIT 300000 OFFSET 70000)"
+    assert cupful(some, *threads) == "a,b\n70000,369999\n"
+    save(12, [header, line.format(1, 2), '"3,4,5\n'])
+    with pytest.raises(ValueError, match=rf"12\.{ending}, line {2 + is_csv}"):
+        cupful(f"SELECT sum(i) FROM {source}", *threads)

@@ -28,6 +28,9 @@ const COLUMN_BYTES: usize = 8 << 10;
 /// A morsel that gives this much is a row group of its own, if sizes are left open.
 const OWN_GROUP_BYTES: usize = 3 * MIB;
 
+/// Their list is outside the pool, so a thread with so many waits for its morsel's turn.
+const MAX_WAITING_FRAGMENTS: usize = 128;
+
 enum Fragment {
     /// Rows of one partition folder.
     Stored(Arc<str>, Partition),
@@ -296,7 +299,9 @@ impl GroupWriter<'_, '_> {
     /// Ends the fragment in the middle of a morsel, and passes on what can be.
     fn cut_fragment(&mut self, morsel: u64) -> Result<()> {
         self.close_fragment()?;
-        if self.sink.fragments.is_head(morsel) {
+        let (fragments, must_wait) =
+            (&self.sink.fragments, self.finished.len() >= MAX_WAITING_FRAGMENTS);
+        if fragments.is_head(morsel) || must_wait && fragments.wait_for_turn(morsel) {
             self.sink.line_up(std::mem::take(&mut self.finished))?;
             self.sink.encode_ready(self.grant_bytes)?;
         }
