@@ -16,6 +16,8 @@ const STREAM_BYTES: usize = 5 * BUFFER_BYTES;
 
 /// A larger file could have more rows than a morsel may.
 const MAX_UNSHARED_BYTES: u64 = 2 << 30;
+/// Opening a file is much of the time to read one smaller than this.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// So many streams at once outrun one that feeds any number of threads.
 const AMPLE_STREAMS: u64 = 6;
 
@@ -42,8 +44,8 @@ impl Storage {
         Ok(TextFile { input, pool: self.pool.clone(), first_bytes, encoding })
     }
 
-    /// A compressed file is decoded by one thread at a time. So if there are enough of them, each thread
-    /// should read its own, and this is the memory that its stream will take.
+    /// A stream is opened and decoded by one thread at a time. So if there are enough compressed or small
+    /// files, each thread should read its own, and this is the memory that its stream will take.
     pub fn unshared_stream_bytes<'a>(
         &self,
         entries: impl Iterator<Item = &'a FileEntry> + Clone,
@@ -55,7 +57,9 @@ impl Storage {
         let largest =
             entries.max_by_key(|entry| entry.bytes).filter(|_| threads > 1).filter(is_small);
         let file = largest.map(|entry| self.open_text(entry, None)).transpose()?;
-        Ok(file.filter(TextFile::is_compressed).map(|file| STREAM_BYTES + file.window_bytes()))
+        let is_slow =
+            |file: &TextFile| file.is_compressed() || file.input.entry.bytes < SMALL_FILE_BYTES;
+        Ok(file.filter(is_slow).map(|file| STREAM_BYTES + file.window_bytes()))
     }
 }
 
@@ -113,7 +117,7 @@ impl TextFile {
             path: self.path().into(),
             bytes,
             decoder,
-            decoded: Vec::new(),
+            decoded: Default::default(),
             lines: 1,
             _charge,
         })
@@ -163,8 +167,7 @@ pub struct TextStream {
     path: String,
     bytes: Box<dyn BufRead + Send>,
     decoder: Option<Decoder>,
-    /// Not yet handed out, last byte first.
-    decoded: Vec<u8>,
+    decoded: io::Cursor<Vec<u8>>,
     lines: usize,
     _charge: Charge,
 }
@@ -183,16 +186,19 @@ impl TextStream {
     }
 
     fn read(&mut self, out: &mut [u8]) -> Result<usize> {
-        while self.decoded.is_empty()
+        let is_spent = |text: &io::Cursor<Vec<u8>>| text.position() == text.get_ref().len() as u64;
+        while is_spent(&self.decoded)
             && let Some(decoder) = &mut self.decoder
         {
             let input = self.bytes.fill_buf().map_err(|cause| into_error(&self.path, cause))?;
             let is_last = input.is_empty();
-            self.decoded.resize(BUFFER_BYTES, 0);
+            self.decoded.set_position(0);
+            let text = self.decoded.get_mut();
+            text.resize(BUFFER_BYTES, 0);
             let (result, read, written) =
-                decoder.decode_to_utf8_without_replacement(input, &mut self.decoded, is_last);
-            self.decoded.truncate(written);
-            self.lines += memchr::memchr_iter(b'\n', &self.decoded).count();
+                decoder.decode_to_utf8_without_replacement(input, text, is_last);
+            text.truncate(written);
+            self.lines += memchr::memchr_iter(b'\n', text).count();
             if let DecoderResult::Malformed(..) = result {
                 return Err(Error::data(format!(
                     "{}, line {}: the text is not {}",
@@ -202,17 +208,12 @@ impl TextStream {
                 ))
                 .with_help("give the right encoding option"));
             }
-            self.decoded.reverse();
+
             self.bytes.consume(read);
             self.decoder.take_if(|_| is_last);
         }
-        if self.decoded.is_empty() {
-            return self.bytes.read(out).map_err(|cause| into_error(&self.path, cause));
-        }
-        let count = self.decoded.len().min(out.len());
-        out.iter_mut()
-            .zip(self.decoded.drain(self.decoded.len() - count..).rev())
-            .for_each(|(slot, byte)| *slot = byte);
-        Ok(count)
+        let count =
+            if is_spent(&self.decoded) { self.bytes.read(out) } else { self.decoded.read(out) };
+        count.map_err(|cause| into_error(&self.path, cause))
     }
 }

@@ -128,20 +128,22 @@ fn end_by_lines(bytes: &[u8]) -> Option<usize> {
     })
 }
 
+/// One thread does this for all, so it stops only at braces and escapes, and counts the quotes between.
 fn end_by_nesting(bytes: &[u8]) -> Option<usize> {
-    let (mut depth, mut is_in_string, mut is_escaped, mut end) = (0, false, false, None);
-    for (at, &byte) in bytes.iter().enumerate() {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'"' => is_in_string = !is_in_string,
-            b'\\' => is_escaped = true,
-            _ if is_in_string => {}
+    let (mut depth, mut quotes, mut next, mut end) = (0, 0, 0, None);
+    for at in memchr::memchr3_iter(b'{', b'}', b'\\', bytes) {
+        // Otherwise it is escaped.
+        let Some(between) = bytes.get(next..at) else { continue };
+        quotes += memchr::memchr_iter(b'"', between).count();
+        next = at + 1;
+        match bytes[at] {
+            b'\\' => next += 1,
+            _ if quotes % 2 == 1 => {}
             b'{' => depth += 1,
-            b'}' => {
+            _ => {
                 depth -= 1;
-                end = if depth == 0 { Some(at + 1) } else { end };
+                end = if depth == 0 { Some(next) } else { end };
             }
-            _ => {}
         }
     }
     end

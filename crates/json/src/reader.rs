@@ -1,4 +1,4 @@
-//! Reads the wanted keys of each chunk into columns. Threads take chunks in turn, or whole compressed files.
+//! Reads the wanted keys of each chunk into columns. Threads take chunks in turn, or whole files if those are compressed or small.
 
 use std::sync::Arc;
 

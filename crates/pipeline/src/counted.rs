@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use cupful_column::{Array, Batch, Buffer, DataType, Error, Result};
 
 use crate::lane::{Lane, Step};
+use crate::run::AbandonOnDrop;
 use crate::{Context, InOrder, Needs, Pipeline, Reader, Source};
 
 impl Pipeline {
@@ -77,22 +78,13 @@ struct CountedReader {
     kept: Range<u64>,
 }
 
-/// Covers every way that a claim can fail, a panic included, after which its turn would never pass.
-struct AbandonOnDrop<'a>(&'a InOrder<()>);
-
-impl Drop for AbandonOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.abandon();
-    }
-}
-
 impl Reader for CountedReader {
     fn next_morsel(&mut self) -> Result<Option<u64>> {
         let Shared { wanted, turns, claimed_rows, .. } = &*self.shared;
         if claimed_rows.load(Relaxed) >= wanted.end {
             return Ok(None);
         }
-        let guard = AbandonOnDrop(turns);
+        let guard = AbandonOnDrop(|| turns.abandon());
         self.lane.leave_morsel();
         let claimed = self.lane.claim_morsel()?;
         let rows = claimed.map_or(Ok(0), |_| self.lane.morsel_rows())?;

@@ -9,6 +9,7 @@ use crate::{Operator, Reader, Slices};
 
 pub(crate) enum Step {
     Rows(u64, Batch),
+
     MorselEnd(u64),
     End,
 }
@@ -59,27 +60,33 @@ impl Lane {
     }
 
     pub fn step(&mut self) -> Result<Step> {
-        let Some(morsel) = self.claim_morsel()? else { return Ok(Step::End) };
-        Ok(match self.next_batch()? {
-            Some(batch) => Step::Rows(morsel, batch),
-            None => Step::MorselEnd(self.morsel.take().unwrap_or(morsel)),
-        })
+        loop {
+            if let Some(step) = self.try_step()? {
+                return Ok(step);
+            }
+        }
     }
 
-    /// Asks the last operator for rows, and goes upstream only as far as it must.
-    fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let mut level = self.operators.len();
+    /// Asks the last operator for rows, and goes upstream only as far as it must. `None` if a batch of the source led to none.
+    pub fn try_step(&mut self) -> Result<Option<Step>> {
+        let Some(morsel) = self.claim_morsel()? else { return Ok(Some(Step::End)) };
+        let (mut level, mut has_read) = (self.operators.len(), false);
         loop {
             self.space.cancel.check()?;
             if let Some(slices) = &mut self.outputs[level]
                 && let Some(batch) = slices.next_batch(&self.space)?
             {
-                let Some(next) = self.operators.get_mut(level) else { return Ok(Some(batch)) };
+                let Some(next) = self.operators.get_mut(level) else {
+                    return Ok(Some(Step::Rows(morsel, batch)));
+                };
                 level += 1;
                 self.space.work_for(self.owners.get(level).copied(), || next.push(batch))?;
                 continue;
             }
             self.outputs[level] = None;
+            if level == 0 && std::mem::replace(&mut has_read, true) {
+                return Ok(None);
+            }
             let produced = self.space.work_for(self.owners.get(level).copied(), || match level
                 .checked_sub(1)
             {
@@ -88,7 +95,10 @@ impl Lane {
             })?;
             match produced {
                 Some(batch) => self.outputs[level] = Some(Slices::new(batch)),
-                None if level == 0 || self.operators[level - 1].is_satisfied() => return Ok(None),
+                None if level == 0 || self.operators[level - 1].is_satisfied() => {
+                    self.morsel = None;
+                    return Ok(Some(Step::MorselEnd(morsel)));
+                }
                 None => level -= 1,
             }
         }

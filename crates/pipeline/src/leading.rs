@@ -57,7 +57,8 @@ impl Search {
             && !failed.load(Relaxed)
             && (lane.morsel().is_some() || self.error.get().is_none())
         {
-            match lane.step() {
+            let Some(step) = lane.try_step().transpose() else { continue };
+            match step {
                 Ok(Step::Rows(morsel, batch)) => {
                     rows += batch.rows() as u64;
                     writer.push(morsel, batch)?;
@@ -66,6 +67,7 @@ impl Search {
                     writer.end_morsel(morsel)?;
                     self.count(morsel, std::mem::take(&mut rows), true)?;
                 }
+
                 Ok(Step::End) => break,
                 Err(error) => {
                     self.error.get_or_init(|| error);

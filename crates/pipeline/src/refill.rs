@@ -9,6 +9,8 @@ use crate::Reader;
 
 /// A batch is small below this share of a full one.
 const SMALL: usize = 6;
+/// A morsel can be a whole file, and a search for its first few rows should not read on to its end.
+const MAX_JOINED_BATCHES: usize = 64;
 
 pub(crate) struct Refill {
     space: Arc<Workspace>,
@@ -95,10 +97,14 @@ impl Reader for Refill {
         if let Some(next) = self.next.take() {
             return Ok(next);
         }
-        while self.is_under(self.rows, self.bytes, 2) {
+        let mut reads = 0;
+        while self.is_under(self.rows, self.bytes, 2) && reads < MAX_JOINED_BATCHES {
             self.space.cancel.check()?;
+            reads += 1;
             match self.reader.next_batch()? {
-                Some(batch) if batch.rows() == 0 => {}
+                Some(batch)
+                    if batch.rows() == 0 && (self.rows > 0 || reads < MAX_JOINED_BATCHES) => {}
+                Some(batch) if batch.rows() == 0 => return Ok(Some(batch)),
                 Some(batch)
                     if self.is_under(batch.rows(), 0, SMALL)
                         && self.is_under(0, batch.flat_bytes(), SMALL) =>

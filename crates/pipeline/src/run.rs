@@ -161,7 +161,7 @@ impl Pipeline {
         let owner = context.profile().and_then(|profile| profile.current());
         context.in_parallel(vec![(); grants.threads], |(), failed| {
             context.work_for(owner, || {
-                let guard = AbandonOnDrop(sink);
+                let guard = AbandonOnDrop(|| sink.abandon());
                 let (mut lane, mut writer) =
                     (self.lane(context, grants.source_bytes)?, sink.writer(grants.sink_bytes)?);
                 drive(&mut lane, &mut *writer, failed)?;
@@ -176,12 +176,12 @@ impl Pipeline {
     }
 }
 
-/// Covers every way that a thread can stop early, a panic included.
-struct AbandonOnDrop<'a>(&'a dyn Sink);
+/// Covers every way that a thread can stop early, a panic included, so that no other waits for it.
+pub(crate) struct AbandonOnDrop<F: Fn()>(pub F);
 
-impl Drop for AbandonOnDrop<'_> {
+impl<F: Fn()> Drop for AbandonOnDrop<F> {
     fn drop(&mut self) {
-        self.0.abandon();
+        self.0();
     }
 }
 

@@ -196,6 +196,15 @@ fn json_forms() {
 }
 
 #[test]
+fn a_long_json_array_is_cut_only_between_its_objects() {
+    let object = r#"{"a":"}\"{\\","n":{"b":"\\\"}"},"c":"{","i":1}"#;
+    let folder = Folder::new(Tuning::default());
+    folder.put("t.json", &format!("[{}]", vec![object; 50_000].join(",")));
+    let sql = "SELECT sum(i), min(a), count(DISTINCT (a || n || c)) FROM '@/t.json'";
+    assert_eq!(folder.run(sql).unwrap(), [r#"50000 }"{\ 1"#]);
+}
+
+#[test]
 fn a_late_json_value_or_key_is_taken_in() {
     let text = "{\"a\":1}\n".repeat(100_000) + "{\"a\":0.5,\"late\":\"}\\n{\"}\n";
     for text in [text.clone(), format!("[{}]", text.trim_end().replace('\n', ","))] {
