@@ -41,6 +41,7 @@ pub(crate) fn read(
         tail = input.read(pool, start, length + 8)?;
     }
     let options = ParquetMetaDataOptions::new()
+        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_column_stats_policy(if with_statistics {
             ParquetStatisticsPolicy::KeepAll
@@ -60,13 +61,12 @@ pub(crate) fn read(
 /// It also trusts field types, and Dremio has used one number for something else: that field is
 /// given a number which nobody knows, so that it is skipped.
 fn vet(footer: &mut [u8]) -> Result<()> {
-    const BLOOM_FILTER_LENGTH: [i64; 4] = [4, 1, 3, 15];
+    const BLOOM_FILTER_LENGTH: [u8; 8] = [0, 0, 0, 0, 4, 1, 3, 15];
     let mut misfits = Vec::new();
     thrift::walk(&mut &*footer, &mut |field| {
-        misfits.extend(
-            (field.path == BLOOM_FILTER_LENGTH && field.kind != thrift::I32)
-                .then_some(field.from_end),
-        )
+        if field.path == BLOOM_FILTER_LENGTH && field.kind != thrift::I32 {
+            misfits.push(field.from_end);
+        }
     })?;
     misfits.into_iter().for_each(|from_end| footer[footer.len() - from_end] |= 0xf0);
     Ok(())

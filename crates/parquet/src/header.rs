@@ -37,9 +37,11 @@ impl Header {
     /// Moves `bytes` past the header.
     pub fn read(bytes: &mut &[u8]) -> Result<Self> {
         let mut fields = Fields::default();
-        thrift::walk(bytes, &mut |field| match *field.path {
-            [id @ 1..=8] => fields.0[0][id as usize] = field.number,
-            [outer @ 1..=8, id @ 1..=8] => fields.0[outer as usize][id as usize] = field.number,
+        thrift::walk(bytes, &mut |field| match field.path {
+            [.., 0, id @ 1..=8] => fields.0[0][id as usize] = field.number,
+            [.., 0, outer @ 1..=8, id @ 1..=8] => {
+                fields.0[outer as usize][id as usize] = field.number
+            }
             _ => {}
         })?;
         let size = |outer: usize, id: usize| {

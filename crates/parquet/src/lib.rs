@@ -35,23 +35,31 @@ fn corrupt(what: impl std::fmt::Display) -> Error {
     Error::data(format!("the Parquet data is corrupt: {what}"))
 }
 
+#[cold]
 fn cut_short() -> Error {
     corrupt("a page is cut short")
 }
 
 /// Reads a variable-length unsigned integer from the front of `bytes`.
+#[inline(always)]
 fn varint(bytes: &mut &[u8]) -> cupful_column::Result<u64> {
-    let length =
-        1 + bytes.iter().take(10).position(|byte| byte & 0x80 == 0).ok_or_else(cut_short)?;
-    let digits;
-    (digits, *bytes) = bytes.split_at(length);
-    Ok(digits.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+    let mut value = 0;
+    for (index, &byte) in bytes.iter().enumerate().take(10) {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte & 0x80 == 0 {
+            *bytes = &bytes[index + 1..];
+            return Ok(value);
+        }
+    }
+    Err(cut_short())
 }
 
+#[inline(always)]
 fn signed_varint(bytes: &mut &[u8]) -> cupful_column::Result<i64> {
     varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }
 
+#[inline(always)]
 fn take<'a>(bytes: &mut &'a [u8], count: usize) -> cupful_column::Result<&'a [u8]> {
     bytes.split_off(..count).ok_or_else(cut_short)
 }

@@ -24,6 +24,9 @@ const LIKELY_PAGE_BYTES: u64 = 4 << 20;
 const MAX_LEAST_BYTES: usize = 9 * MIB;
 /// Each stretch of a row group decodes its dictionaries and first pages again, which fewer batches would not repay.
 const LEAST_STRETCH_BATCHES: usize = 32;
+/// A file of several row groups is one morsel if it is no larger than this, and each thread has so many.
+const MAX_UNSHARED_FILE_BYTES: u64 = 8 << 20;
+const UNSHARED_FILES_PER_THREAD: u64 = 8;
 
 type Cast = fn(&Pool, &Array, DataType) -> Result<Array>;
 
@@ -41,7 +44,10 @@ pub fn scan(
     let cuts_groups = context.threads() > 1
         && table.rows >= 2 * least_rows * table.row_groups() as u64
         && !cupful_files::is_remote(&table.files[0].path);
+    let total_bytes: u64 = table.files.iter().map(|file| file.bytes).sum();
+    let share_bytes = total_bytes / (UNSHARED_FILES_PER_THREAD * context.threads() as u64);
     Pipeline::new(ParquetSource(Arc::new(Shared {
+        unshared_file_bytes: share_bytes.min(MAX_UNSHARED_FILE_BYTES),
         threads: context.threads(),
         stretch_rows: cuts_groups.then_some(least_rows),
         space,
@@ -64,6 +70,7 @@ pub(crate) struct Shared {
     threads: usize,
     /// The fewest rows of a stretch, if row groups are so large that threads share them.
     stretch_rows: Option<u64>,
+    unshared_file_bytes: u64,
     work: Mutex<Work>,
 }
 
@@ -326,7 +333,9 @@ impl Reader for GroupReader {
             let Some(entry) = table.files.get(work.next_file) else { return Ok(None) };
             work.next_file += 1;
             // Such a file is one morsel whatever its footer says, so threads can read those side by side.
-            if table.groups[work.next_file - 1].len() == 1 && self.shared.stretch_rows.is_none() {
+            if table.groups[work.next_file - 1].len() == 1 && self.shared.stretch_rows.is_none()
+                || entry.bytes <= self.shared.unshared_file_bytes
+            {
                 self.is_unplanned = true;
                 break;
             }

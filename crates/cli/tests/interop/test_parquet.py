@@ -147,3 +147,13 @@ def test_row_groups_are_a_healthy_size_and_have_statistics(cupful, tmp_path):
         122_880,
         "text 245759",
     )
+
+
+def test_threads_take_small_files_whole_and_keep_the_order(cupful, tmp_path):
+    for part in range(80):
+        table = pa.table({"i": range(part * 1000, (part + 1) * 1000)})
+        pq.write_table(table, tmp_path / f"{part:02}.parquet", row_group_size=70)
+    threads, numbered = ("--threads", "4"), "SELECT i, row_number() OVER () AS n FROM '*.parquet'"
+    assert cupful(f"SELECT max(abs(n - i - 1)) AS m FROM ({numbered})", *threads) == "m\n0\n"
+    kept = cupful("FROM '*.parquet' WHERE i % 3 = 0 AND i > 1500", *threads)
+    assert kept.split() == ["i", *map(str, range(1503, 80000, 3))]
