@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cupful_column::{DataType, Error, Field, KIB, MIB, Namer, Result};
 use cupful_files::hive::Partitioning;
-use cupful_files::{FileEntry, Storage};
+use cupful_files::{FileEntry, Storage, TextFile};
 use cupful_spill::Workspace;
 
 use crate::block::Block;
@@ -32,8 +32,23 @@ impl CsvTable {
         options: &CsvOptions,
     ) -> Result<Self> {
         let (pool, rules, mut known) = (&space.pool, Rules::new(options)?, options.clone());
-        let (mut table, mut first_header) = (None::<Self>, None);
-        for entry in &entries {
+        let (mut table, mut first_header) = (None::<Self>, None::<Vec<String>>);
+        let mut alike = None;
+        for (index, entry) in entries.iter().enumerate() {
+            if let Some((table, header)) = table.as_mut().zip(first_header.as_deref()) {
+                if alike.is_none()
+                    && table.files.len() >= SAMPLED_FILES
+                    && table.readings.iter().all(|own| own.is_seen)
+                {
+                    let files =
+                        table.alike_files(storage, &entries[index..], (&known, &rules), header)?;
+                    alike = Some(files.into_iter().flatten());
+                }
+                if let Some(file) = alike.as_mut().and_then(Iterator::next).flatten() {
+                    table.files.push(file);
+                    continue;
+                }
+            }
             let file = storage.open_text(entry, options.encoding.as_deref())?;
             let Some(layout) = Layout::read(
                 pool,
@@ -47,7 +62,7 @@ impl CsvTable {
             };
             (known.delimiter, known.header) =
                 (Some(layout.dialect.delimiter), Some(layout.header.is_some()));
-            let (names, width) = (names(entry, &layout, options)?, layout.rows.columns);
+            let names = names(entry, &layout, options)?;
             let table = table.get_or_insert_with(|| {
                 let bytes = entries.iter().map(|entry| entry.bytes).sum::<u64>()
                     * if file.is_compressed() { LIKELY_COMPRESSION } else { 1 };
@@ -78,14 +93,7 @@ impl CsvTable {
                 let own = table.add_fields(&names);
                 places = options.union_by_name.then_some(own);
             }
-            let file = CsvFile {
-                entry: entry.clone(),
-                start: layout.start,
-                first_line: layout.first_line,
-                width,
-                places,
-                is_plain: file.is_plain(),
-            };
+            let file = CsvFile::new(&file, &layout, places);
             for field in (0..table.fields.len())
                 .filter(|&field| {
                     table.files.len() < SAMPLED_FILES || !table.readings[field].is_seen
@@ -113,6 +121,28 @@ impl CsvTable {
             Partitioning::of(entries.iter().map(|entry| &entry.path[..]), &table.fields)
                 .with_filename(options.filename);
         table.settle(space, storage).map(|()| table)
+    }
+
+    /// All threads look for where the rows start in files that have the first one's header. The others,
+    /// and those that fail, are `None`, and left to be met in order.
+    fn alike_files(
+        &self,
+        storage: &Storage,
+        entries: &[FileEntry],
+        (known, rules): (&CsvOptions, &Rules),
+        header: &[String],
+    ) -> Result<Vec<Vec<Option<CsvFile>>>> {
+        let places = &self.files[0].places;
+        let open = |entry| {
+            let file = storage.open_text(entry, known.encoding.as_deref()).ok()?;
+            let layout =
+                Layout::read(&storage.pool, &file, known, rules, LATER_SAMPLE_BYTES).ok()??;
+            let is_alike = names(entry, &layout, &self.options).ok()? == header;
+            is_alike.then(|| CsvFile::new(&file, &layout, places.clone()))
+        };
+        storage.workers.in_parts(&Vec::from_iter(entries), |part| {
+            Ok(part.iter().map(|&entry| open(entry)).collect())
+        })
     }
 
     /// Adds those that are new, and returns where each of the table's fields is among `names`.
@@ -260,6 +290,19 @@ impl CsvTable {
         };
         for own in readings.iter_mut().filter(|own| has(own, usual) && own.has_rivals()) {
             own.left.retain(|reading| reading.spelling == usual);
+        }
+    }
+}
+
+impl CsvFile {
+    fn new(file: &TextFile, layout: &Layout, places: Option<Vec<Option<usize>>>) -> Self {
+        Self {
+            entry: file.input.entry.clone(),
+            start: layout.start,
+            first_line: layout.first_line,
+            width: layout.rows.columns,
+            places,
+            is_plain: file.is_plain(),
         }
     }
 }

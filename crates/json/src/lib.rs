@@ -5,6 +5,7 @@
 mod chunks;
 mod kinds;
 mod reader;
+mod survey;
 mod table;
 mod writer;
 

@@ -2,15 +2,12 @@
 
 use std::collections::HashMap;
 
-use cupful_column::{Builder, DataType, Error, Field, KIB, Namer, Result};
+use cupful_column::{Error, Field, KIB, Namer, Result};
 use cupful_files::hive::Partitioning;
 use cupful_files::{FileEntry, Storage};
 use cupful_pipeline::Cancel;
 
-use crate::chunks::{Chunks, Problem};
-use crate::kinds::TYPES;
-
-const SAMPLE_BYTES: usize = 200 * KIB;
+use crate::survey::Survey;
 const MAX_KEYS: usize = 4096;
 const MAX_KEY_BYTES: usize = KIB;
 
@@ -31,7 +28,7 @@ pub struct JsonTable {
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    names: Vec<String>,
+    pub names: Vec<String>,
     /// Each in quotes, and with its colon.
     spellings: Vec<String>,
     fields: HashMap<String, usize>,
@@ -51,14 +48,14 @@ impl Keys {
         self.fields.get(key).copied()
     }
 
-    fn find_or_add(&mut self, key: &str) -> Result<usize, Problem> {
+    pub fn find_or_add(&mut self, key: &str) -> Result<usize> {
         if let Some(field) = self.find(key) {
             return Ok(field);
         }
         if self.names.len() == MAX_KEYS || key.len() > MAX_KEY_BYTES {
-            return Err(Problem::Here(Error::data(format!(
+            return Err(Error::data(format!(
                 "a table can have {MAX_KEYS} different keys, of {MAX_KEY_BYTES} bytes each, and this has more"
-            ))));
+            )));
         }
         self.fields.insert(key.into(), self.names.len());
         self.names.push(key.into());
@@ -75,44 +72,21 @@ impl JsonTable {
         has_filename: bool,
         survey: Option<&Cancel>,
     ) -> Result<Self> {
-        let (mut chunks, mut keys, mut bytes, mut rows) =
-            (Chunks::new(storage, &files, 0..files.len()), Keys::default(), 0, 0);
-        let mut trials = TYPES.map(|data_type| Builder::new(&storage.pool, data_type));
-        // For each key, a bit for each of the types that its values rule out.
-        let (mut ruled_out, mut is_surveyed) = (Vec::<u8>::new(), false);
-        while !is_surveyed && (survey.is_some() || bytes < SAMPLE_BYTES || keys.names.is_empty()) {
-            survey.map_or(Ok(()), Cancel::check)?;
-            let Some(mut chunk) = chunks.next()? else {
-                is_surveyed = true;
-                break;
-            };
-            chunk.check_text()?;
-            while chunk.next_object(&mut keys, Keys::find_or_add, |field, token| {
-                ruled_out.resize(ruled_out.len().max(field + 1), 0);
-                let misfits = &mut ruled_out[field];
-                for (index, trial) in trials.iter_mut().enumerate().take(TYPES.len() - 1) {
-                    *misfits |=
-                        u8::from(*misfits >> index & 1 == 0 && !token.push(trial)?) << index;
-                }
-                Ok(())
-            })? {
-                trials.iter_mut().for_each(Builder::clear);
-                rows += 1;
-            }
-            bytes += chunk.bytes.len();
-        }
+        let survey = match survey {
+            Some(cancel) => Survey::of_all(storage, &files, cancel)?,
+            None => Survey::of_start(storage, &files)?,
+        };
+        let types = Vec::from_iter(survey.types());
+        let Survey { keys, rows, bytes, is_whole: is_surveyed, .. } = survey;
         if keys.names.is_empty() {
             return Err(Error::data(format!("{}: there is no object with a key", files[0].path)));
         }
         let mut namer = Namer::default();
-        let field = |(index, (key, misfits)): (usize, (&String, u8))| {
+        let field = |(index, (key, data_type)): (usize, (&String, _))| {
             let name = if key.is_empty() { format!("column{index}") } else { key.clone() };
-            Field::new(
-                namer.distinct(&name),
-                if misfits == 0 { DataType::Text } else { TYPES[misfits.trailing_ones() as usize] },
-            )
+            Field::new(namer.distinct(&name), data_type)
         };
-        let fields: Vec<_> = keys.names.iter().zip(ruled_out).enumerate().map(field).collect();
+        let fields: Vec<_> = keys.names.iter().zip(types).enumerate().map(field).collect();
         let partitioning = Partitioning::of(files.iter().map(|file| &file.path[..]), &fields)
             .with_filename(has_filename);
         let estimated_rows =

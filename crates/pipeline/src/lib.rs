@@ -34,7 +34,7 @@ pub use provider::{Held, Provided, Provider};
 pub use rejects::Rejects;
 pub use repeat::{Interleave, Repeat};
 pub use roles::{Needs, Operator, Reader, Sink, Source, Stage, Writer};
-pub use run::Pipeline;
+pub use run::{AbandonOnDrop, Pipeline};
 pub use scan::{Picker, Predicate, RangeHint, ScanFilter, ScanRequest};
 pub use sinks::Spool;
 pub use sources::{Morsels, Slices};

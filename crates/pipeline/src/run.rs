@@ -177,7 +177,7 @@ impl Pipeline {
 }
 
 /// Covers every way that a thread can stop early, a panic included, so that no other waits for it.
-pub(crate) struct AbandonOnDrop<F: Fn()>(pub F);
+pub struct AbandonOnDrop<F: Fn()>(pub F);
 
 impl<F: Fn()> Drop for AbandonOnDrop<F> {
     fn drop(&mut self) {

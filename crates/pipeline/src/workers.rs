@@ -16,7 +16,7 @@ const LEAST_SHARED_ITEMS: usize = 64;
 
 /// A session's helper threads. The caller's thread works too, so a small query starts none.
 pub struct Workers {
-    pub(crate) threads: usize,
+    pub threads: usize,
     pool: OnceLock<Result<ThreadPool>>,
     /// Held by whoever has the pool. Work queued behind another query's could not even be cancelled.
     in_use: Mutex<()>,

@@ -160,3 +160,32 @@ def test_threads_take_a_compressed_file_each_and_keep_the_order(cupful, tmp_path
     save(12, [header, line.format(1, 2), '"3,4,5\n'])
     with pytest.raises(ValueError, match=rf"12\.{ending}, line {2 + is_csv}"):
         cupful(f"SELECT sum(i) FROM {source}", *threads)
+
+
+def test_one_odd_file_among_many_is_met(cupful, tmp_path):
+    for part in range(300):
+        (tmp_path / f"{part:03}.csv").write_text(f"a,b\n{part},1\n")
+    (tmp_path / "100.csv").write_text("")
+    (tmp_path / "150.csv").write_bytes(b"\xef\xbb\xbfa,b\r\n150,1\r\n")
+    sums, total = "SELECT sum(a) AS a, sum(b) AS b FROM", sum(range(300)) - 100
+    assert rows(cupful, f"{sums} '*.csv'") == [{"a": total, "b": 299}]
+    (tmp_path / "200.csv").write_text("c,b,a\nx,1,200\n")
+    (tmp_path / "290.csv").write_text("b,a\n1,290\n")
+    with pytest.raises(ValueError, match="200.csv: the header differs"):
+        cupful("FROM '*.csv'")
+    united = "read_csv('*.csv', union_by_name = true)"
+    assert rows(cupful, f"{sums} {united}") == [{"a": total, "b": 299}]
+    assert rows(cupful, f"FROM {united} WHERE c IS NOT NULL") == [{"a": 200, "b": 1, "c": "x"}]
+
+
+def test_threads_survey_json_keys_in_order_of_appearance(cupful, tmp_path):
+    lines = [f'{{"k{i // 20000}":{0.5 if i == 399999 else i},"i":{i}}}' for i in range(400000)]
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    sql = "DESCRIBE FROM read_json('t.jsonl', sample_size = -1)"
+    found = [line.split(",")[:2] for line in cupful(sql, "--threads", "4").splitlines()[1:]]
+    integers = ["k0", "i", *(f"k{key}" for key in range(1, 19))]
+    assert found == [*([name, "BIGINT"] for name in integers), ["k19", "DOUBLE"]]
+    lines[100000] = lines[110000] = "{oops}"
+    (tmp_path / "t.jsonl").write_text("\n".join(lines))
+    with pytest.raises(ValueError, match="line 100001: this is not JSON"):
+        cupful(sql, "--threads", "4")

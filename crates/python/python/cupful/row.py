@@ -1,6 +1,7 @@
 """One row of a result."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from typing import Any, SupportsIndex
 
 
@@ -23,7 +24,7 @@ class Row(tuple[Any, ...]):
         return self[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Row, tuple(self), self.__dict__
+        return Row, tuple(self), {"_fields": self._fields}
 
     def __repr__(self) -> str:
         pairs = [f"{name}={value!r}" for name, value in self.as_dict().items()]
@@ -35,8 +36,11 @@ class Row(tuple[Any, ...]):
     asDict = as_dict
 
 
+@lru_cache(maxsize=256)
+def _row_class(fields: tuple[str, ...]) -> type[Row]:
+    """Holds the names for all its rows, since a dictionary in each would cost more than the row."""
+    return type("Row", (Row,), {"_fields": fields})
+
+
 def to_rows(names: Sequence[str], values: Iterable[Iterable[Any]]) -> list[Row]:
-    fields, rows = tuple(names), [tuple.__new__(Row, row) for row in values]
-    for row in rows:
-        row._fields = fields
-    return rows
+    return list(map(partial(tuple.__new__, _row_class(tuple(names))), values))
