@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::arena::{Arena, PAGE_BYTES};
 use crate::shelf::Shelf;
 use crate::size::{KIB, MIB};
-use crate::stash::thread_index;
+use crate::thread::thread_index;
 
 /// Freed blocks up to this size wait in a list per size class.
 const MAX_CACHED_BLOCK_BYTES: usize = MIB;

@@ -12,6 +12,7 @@ mod pool;
 mod shelf;
 mod size;
 mod stash;
+mod thread;
 
 pub use admission::{Admission, Ticket};
 pub use allowance::{Allotment, Allowance};

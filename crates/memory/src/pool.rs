@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use crate::ledger::{Gauge, Ledger, size_class};
 use crate::size::{KIB, MIB, format_size};
-use crate::stash::{Stash, Stashes, thread_index};
+use crate::stash::{Stash, Stashes};
+use crate::thread::thread_index;
 
 /// Blocks up to this size would waste most of a page, so they are charged but come from the heap.
 const MAX_HEAP_BLOCK_BYTES: usize = 2 * KIB;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 
-use crate::stash::STASHES;
+use crate::thread::THREAD_INDEXES;
 
 /// So many of a thread's blocks are left for it, as long as the pool has other room.
 const RESERVED_BLOCKS: u8 = 2;
@@ -26,7 +26,7 @@ impl Shelf {
 
     /// The thread's own newest block, or else one that another thread can spare.
     pub fn take(&mut self, thread: usize) -> Option<NonNull<u8>> {
-        let (mut seen, mut spare) = ([0u8; STASHES], None);
+        let (mut seen, mut spare) = ([0u8; THREAD_INDEXES], None);
         for (at, &(owner, _)) in self.blocks.iter().enumerate().rev().take(SEARCHED_BLOCKS) {
             if owner == thread {
                 spare = Some(at);

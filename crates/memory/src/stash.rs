@@ -5,16 +5,14 @@
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::pool::Handle;
 use crate::size::KIB;
+use crate::thread::{THREAD_INDEXES, thread_index};
 
-pub(crate) const STASHES: usize = 64;
 const MAX_BYTES: usize = 1024 * KIB;
 const MAX_BLOCKS: usize = 48;
 const MAX_CREDIT_BYTES: usize = 32 * KIB;
@@ -27,13 +25,6 @@ const LEAST_REQUEST_BYTES: usize = 16 * KIB;
 #[derive(Default)]
 #[repr(align(128))]
 struct Slot(Mutex<Stash>, Mutex<Weak<Handle>>);
-
-#[inline]
-pub(crate) fn thread_index() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % STASHES);
-    INDEX.with(|index| *index)
-}
 
 pub(crate) struct Stashes(Box<[Slot]>);
 
@@ -52,7 +43,7 @@ unsafe impl Send for Stash {}
 
 impl Stashes {
     pub fn new() -> Self {
-        Self((0..STASHES).map(|_| Slot::default()).collect())
+        Self((0..THREAD_INDEXES).map(|_| Slot::default()).collect())
     }
 
     pub fn own(&self) -> MutexGuard<'_, Stash> {

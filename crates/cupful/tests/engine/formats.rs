@@ -199,7 +199,7 @@ fn json_forms() {
 fn a_long_json_array_is_cut_only_between_its_objects() {
     let object = r#"{"a":"}\"{\\","n":{"b":"\\\"}"},"c":"{","i":1}"#;
     let folder = Folder::new(Tuning::default());
-    folder.put("t.json", &format!("[{}]", vec![object; 50_000].join(",")));
+    folder.put("t.json", format!("[{}]", vec![object; 50_000].join(",")));
     let sql = "SELECT sum(i), min(a), count(DISTINCT (a || n || c)) FROM '@/t.json'";
     assert_eq!(folder.run(sql).unwrap(), [r#"50000 }"{\ 1"#]);
 }
