@@ -48,6 +48,7 @@ pub struct InOrder<T> {
 struct State<T> {
     head: u64,
     finished: BTreeMap<u64, T>,
+    is_delivering: bool,
     /// A thread failed, so the head may never advance.
     abandoned: bool,
 }
@@ -55,7 +56,12 @@ struct State<T> {
 impl<T> Default for InOrder<T> {
     fn default() -> Self {
         Self {
-            state: Mutex::new(State { head: 0, finished: BTreeMap::new(), abandoned: false }),
+            state: Mutex::new(State {
+                head: 0,
+                finished: BTreeMap::new(),
+                is_delivering: false,
+                abandoned: false,
+            }),
             advanced: Condvar::new(),
         }
     }
@@ -74,6 +80,13 @@ impl<T> InOrder<T> {
         !state.abandoned
     }
 
+    /// Waits for as long as it is delivery that keeps items waiting, and not an unfinished one.
+    fn wait_for_backlog(&self) {
+        self.advanced.wait_while(&mut self.state.lock(), |state| {
+            state.is_delivering && !state.finished.is_empty() && !state.abandoned
+        });
+    }
+
     /// Adds an item, and delivers every one whose turn has come. Only one thread delivers at a time.
     pub fn submit(
         &self,
@@ -90,8 +103,9 @@ impl<T> InOrder<T> {
         loop {
             let head = state.head;
             let Some(item) = state.finished.remove(&head) else { return Ok(()) };
+            state.is_delivering = true;
             parking_lot::MutexGuard::unlocked(&mut state, || deliver(item))?;
-            state.head += 1;
+            (state.head, state.is_delivering) = (head + 1, false);
             self.advanced.notify_all();
         }
     }
@@ -147,6 +161,10 @@ pub struct ReorderWriter<'r, 'a, T = ()> {
 impl<T> ReorderWriter<'_, '_, T> {
     pub fn write(&mut self, morsel: u64, bytes: &[u8]) -> Result<()> {
         let Reorder { space, output, morsels } = self.reorder;
+        // If the output is what is slow, spilling would only give its thread more to do.
+        if space.pool.is_fuller_than(2, 3) {
+            morsels.wait_for_backlog();
+        }
         if !morsels.is_head(morsel) {
             return self.waiting.get_or_insert_with(|| Chain::new(space)).push_bytes(space, bytes);
         }
