@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,8 +58,14 @@ def main(data: Path, binary: str) -> None:
         assert relation is not None
         ours, theirs = median(session.sql(sql).to_pandas), median(relation.df, 3)
         print(f"to_pandas of 10 million rows of {columns}: {ours:.3f} s; DuckDB {theirs:.3f} s")
-    ours = median(lambda: sum(map(len, session.sql(sql).iter_batches())))
-    theirs = median(lambda: sum(map(len, duckdb.execute(sql).to_arrow_reader(1 << 16))))
+    ours = median(lambda: sum(batch.num_rows for batch in session.sql(sql).iter_batches()))
+
+    def read_with_duckdb() -> None:
+        relation = duckdb.sql(sql)
+        assert relation is not None
+        deque(relation.to_arrow_reader(1 << 16), maxlen=0)
+
+    theirs = median(read_with_duckdb)
     print(f"iter_batches of the same: {ours:.3f} s; DuckDB {theirs:.3f} s")
 
 

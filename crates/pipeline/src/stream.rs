@@ -16,14 +16,45 @@ const FIRST_QUEUE_BYTES: usize = MIB;
 const MAX_QUEUE_BYTES: usize = 32 * MIB;
 /// A source that can use more memory shares it with the queue only if it keeps this much.
 const AMPLE_SOURCE_BYTES: usize = 12 * MIB;
-/// What a queued step costs apart from its rows.
+/// What a queued step, and each of its columns, costs apart from its rows. It is outside the pool, so it is kept small.
 const STEP_BYTES: usize = 256;
+const MAX_STEPS_BYTES: usize = MIB / 2;
 
 struct Queue {
     /// `None` once it has ended.
     lane: Option<Lane>,
-    steps: VecDeque<(u64, Option<Batch>, usize)>,
-    bytes: usize,
+    /// A morsel's number, and its rows or its end.
+    steps: VecDeque<(u64, Option<Batch>)>,
+    row_bytes: usize,
+    steps_bytes: usize,
+}
+
+impl Queue {
+    fn costs(batch: &Option<Batch>) -> (usize, usize) {
+        let columns = batch.as_ref().map_or(&[][..], Batch::columns);
+        let row_bytes = columns.iter().map(|column| column.base().allocated_bytes()).sum();
+        (row_bytes, STEP_BYTES * (1 + columns.len()))
+    }
+
+    fn push(&mut self, morsel: u64, batch: Option<Batch>) {
+        let (row_bytes, step_bytes) = Self::costs(&batch);
+        self.row_bytes += row_bytes;
+        self.steps_bytes += step_bytes;
+        self.steps.push_back((morsel, batch));
+    }
+
+    /// The first step, if it is of this morsel.
+    fn pop(&mut self, morsel: u64) -> Option<Option<Batch>> {
+        let (_, batch) = self.steps.pop_front_if(|step| step.0 == morsel)?;
+        let (row_bytes, step_bytes) = Self::costs(&batch);
+        self.row_bytes -= row_bytes;
+        self.steps_bytes -= step_bytes;
+        Some(batch)
+    }
+
+    fn has_room(&self, max_bytes: usize) -> bool {
+        self.row_bytes + self.steps_bytes < max_bytes && self.steps_bytes < MAX_STEPS_BYTES
+    }
 }
 
 pub struct Stream {
@@ -49,7 +80,8 @@ impl Stream {
             Ok(Queue {
                 lane: Some(pipeline.lane(&context, grants.source_bytes)?),
                 steps: VecDeque::new(),
-                bytes: 0,
+                row_bytes: 0,
+                steps_bytes: 0,
             })
         };
         let queues = (0..grants.threads).map(queue).collect::<Result<_>>()?;
@@ -66,13 +98,9 @@ impl Stream {
     /// The next rows. They are in the pool, so a caller that keeps them copies them.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
-            let is_next = |queue: &&mut Queue| {
-                queue.steps.front().is_some_and(|step| step.0 == self.next_morsel)
-            };
-            if let Some(queue) = self.queues.iter_mut().find(is_next)
-                && let Some((_, batch, bytes)) = queue.steps.pop_front()
+            if let Some(batch) =
+                self.queues.iter_mut().find_map(|queue| queue.pop(self.next_morsel))
             {
-                queue.bytes -= bytes;
                 match batch {
                     Some(batch) => return Ok(Some(batch)),
                     None => self.next_morsel += 1,
@@ -94,29 +122,21 @@ impl Stream {
         let mut ready: Vec<_> = self
             .queues
             .iter_mut()
-            .filter(|queue| queue.lane.is_some() && queue.bytes < queue_bytes)
+            .filter(|queue| queue.lane.is_some() && queue.has_room(queue_bytes))
             .collect();
         // The lane that the reader is waiting for runs on the reader's thread.
         ready.sort_by_key(|queue| queue.lane.as_ref().and_then(Lane::morsel));
         self.context.in_parallel(ready, |queue, failed| {
-            while let Some(lane) =
-                queue.lane.as_mut().filter(|_| queue.bytes < queue_bytes && !failed.load(Relaxed))
+            while queue.has_room(queue_bytes)
+                && !failed.load(Relaxed)
+                && let Some(lane) = &mut queue.lane
             {
-                let (morsel, batch) = match lane.step()? {
+                match lane.step()? {
                     // A copy, so that a queued row pins nothing larger than itself.
-                    Step::Rows(morsel, batch) => (morsel, Some(batch.copy_to(pool)?)),
-                    Step::MorselEnd(morsel) => (morsel, None),
-                    Step::End => {
-                        queue.lane = None;
-                        break;
-                    }
-                };
-                let bytes = STEP_BYTES
-                    + batch
-                        .as_ref()
-                        .map_or(0, |batch| batch.flat_bytes() + batch.columns().len() * STEP_BYTES);
-                queue.bytes += bytes;
-                queue.steps.push_back((morsel, batch, bytes));
+                    Step::Rows(morsel, batch) => queue.push(morsel, Some(batch.copy_to(pool)?)),
+                    Step::MorselEnd(morsel) => queue.push(morsel, None),
+                    Step::End => queue.lane = None,
+                }
             }
             Ok(())
         })

@@ -185,3 +185,24 @@ def test_the_command():
         )
         == b"n\n42\n"
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kept", [1, 500])
+def test_batches_that_wait_for_their_turn_stay_within_the_budget(session, tmp_path, kept):
+    path = tmp_path / "t.parquet"
+    rows = "SELECT i, 'the row with the number ' || i % 1000 AS t FROM range(8000000) r(i)"
+    session.sql(f"COPY ({rows}) TO '{path}' (ROW_GROUP_SIZE 2000000)").collect()
+    script = f"""
+import cupful
+def kibibytes(name): return int(open('/proc/self/status').read().split(name)[1].split()[1])
+session, rows, last = cupful.Session(memory='64MiB', threads=2), 0, -1
+list(session.sql('SELECT 1').iter_batches())
+before = kibibytes('VmRSS')
+for batch in session.sql("FROM '{path}' WHERE i % {kept} = 0").iter_batches():
+    assert batch['i'][0].as_py() > last
+    rows, last = rows + len(batch), batch['i'][-1].as_py()
+print(rows, kibibytes('VmHWM') - before)"""
+    count, growth = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
+    assert count == 8000000 // kept
+    assert growth <= 64 << 10
