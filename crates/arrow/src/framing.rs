@@ -11,12 +11,12 @@ use cupful_column::{Error, Result};
 use cupful_spill::{Chain, Workspace};
 
 use crate::into_error;
+use crate::ipc::MAGIC;
 
 pub(crate) type Emit<'a> = &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send);
 
 /// Before each message: a marker, and the length of its metadata. One of length zero ends a stream.
 const PREFIX_BYTES: usize = 8;
-const MAGIC: &[u8] = b"ARROW1";
 const BLOCKS_PER_PAGE: usize = 128;
 
 pub(crate) struct Framing<'a> {

@@ -15,7 +15,7 @@ use crate::export::share;
 use crate::tables::Pieces;
 use crate::to_fields;
 
-const MAGIC: &[u8] = b"ARROW1";
+pub(crate) const MAGIC: &[u8] = b"ARROW1";
 /// The batches that are being decoded take at most this share of the budget.
 const BUDGET_SHARE: usize = 4;
 

@@ -133,16 +133,14 @@ impl CsvTable {
         header: &[String],
     ) -> Result<Vec<Vec<Option<CsvFile>>>> {
         let places = &self.files[0].places;
-        let open = |entry| {
+        let open = |entry: &FileEntry| {
             let file = storage.open_text(entry, known.encoding.as_deref()).ok()?;
             let layout =
                 Layout::read(&storage.pool, &file, known, rules, LATER_SAMPLE_BYTES).ok()??;
             let is_alike = names(entry, &layout, &self.options).ok()? == header;
             is_alike.then(|| CsvFile::new(&file, &layout, places.clone()))
         };
-        storage.workers.in_parts(&Vec::from_iter(entries), |part| {
-            Ok(part.iter().map(|&entry| open(entry)).collect())
-        })
+        storage.workers.in_parts(entries, |part| Ok(part.iter().map(open).collect()))
     }
 
     /// Adds those that are new, and returns where each of the table's fields is among `names`.

@@ -8,6 +8,7 @@ use cupful_files::{FileEntry, Storage};
 use cupful_pipeline::Cancel;
 
 use crate::survey::Survey;
+
 const MAX_KEYS: usize = 4096;
 const MAX_KEY_BYTES: usize = KIB;
 

@@ -19,7 +19,7 @@ pub(crate) struct Field {
 
 /// Visits every field, and moves `bytes` past the struct.
 pub(crate) fn walk(bytes: &mut &[u8], visit: &mut impl FnMut(Field)) -> Result<()> {
-    fields(bytes, 0, 0, visit)
+    fields(bytes, 0, 1, visit)
 }
 
 #[inline(always)]
@@ -31,11 +31,11 @@ fn value(
     visit: &mut impl FnMut(Field),
 ) -> Result<()> {
     match kind {
+        _ if depth > MAX_DEPTH => Err(corrupt("a header is nested too deeply")),
         1..=3 => take(bytes, 1).map(drop),
         4..=6 => varint(bytes).map(drop),
         7 => take(bytes, 8).map(drop),
         8 => varint(bytes).and_then(|length| take(bytes, length as usize)).map(drop),
-        _ if depth > MAX_DEPTH => Err(corrupt("a header is nested too deeply")),
         9 | 10 => list(bytes, path, depth + 1, visit),
         12 => fields(bytes, path, depth + 1, visit),
         _ => Err(corrupt("a header has an unknown field type")),

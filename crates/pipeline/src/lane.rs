@@ -9,7 +9,6 @@ use crate::{Operator, Reader, Slices};
 
 pub(crate) enum Step {
     Rows(u64, Batch),
-
     MorselEnd(u64),
     End,
 }
