@@ -40,6 +40,9 @@ const CLOSED: Gap = Gap { front: std::ptr::null_mut(), back: std::ptr::null_mut(
 struct Outlet {
     page: Buffer<u8>,
     written_bytes: usize,
+    /// What its first full page is short by. Partitions fill at the same pace, so otherwise all would
+    /// be written at about the same offset in their pages, and compete for a few sets of the cache.
+    stagger_bytes: usize,
     chain: Chain,
     rows: u64,
     heap_bytes: u64,
@@ -70,9 +73,10 @@ impl Scatter {
         let rounded = 1 << share.max(1).ilog2();
         let page_bytes =
             (rounded + (share & rounded >> 1)).max(FIRST_PAGE_BYTES).min(space.tuning.page_bytes);
-        let outlet = |chain| Outlet {
+        let outlet = |(index, chain): (usize, Chain)| Outlet {
             page: Buffer::new(&space.pool),
             written_bytes: 0,
+            stagger_bytes: page_bytes.saturating_sub(FIRST_PAGE_BYTES) * index / fan_out,
             chain,
             rows: 0,
             heap_bytes: 0,
@@ -84,7 +88,7 @@ impl Scatter {
             layouts: Vec::new(),
             coded_heap_bytes: 0,
             gaps: vec![CLOSED; fan_out],
-            outlets: Chain::several(space, fan_out).into_iter().map(outlet).collect(),
+            outlets: Chain::several(space, fan_out).into_iter().enumerate().map(outlet).collect(),
             first_page_bytes: if fan_out == 1 { page_bytes } else { FIRST_PAGE_BYTES },
             page_bytes,
             sequence: 0,
@@ -210,7 +214,11 @@ impl Scatter {
         self.seal(target)?;
         let outlet = &mut self.outlets[target];
         let grown = (2 * outlet.written_bytes).next_power_of_two().max(self.first_page_bytes);
-        let bytes = grown.min(self.page_bytes).max(HEADER_BYTES + needed);
+        let bytes = match grown < self.page_bytes {
+            true => grown,
+            false => self.page_bytes - std::mem::take(&mut outlet.stagger_bytes),
+        };
+        let bytes = bytes.max(HEADER_BYTES + needed);
         if bytes > self.page_bytes {
             // An outsize page would stay open for as long as its partition gets no other row.
             for other in 0..self.outlets.len() {
