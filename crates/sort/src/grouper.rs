@@ -260,7 +260,9 @@ impl GroupReader {
             )?;
         }
         let starts = Buffer::collect(pool, starts.iter().map(|&start| u64::from(start)))?;
-        let batch = batch.project(&Vec::from_iter(0..self.spec.types.len()));
-        Ok(Groups::loaded(&self.space, &self.spec, batch, rows, starts))
+        // A column at a time, so that each is read from the cache and only one is held twice.
+        let columns = batch.into_columns().into_iter().take(self.spec.types.len());
+        let columns = columns.map(|column| column.take(pool, &rows)).collect::<Result<_>>()?;
+        Ok(Groups::loaded(&self.space, &self.spec, Batch::new(columns, rows.len()), starts))
     }
 }

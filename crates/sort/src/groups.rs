@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cupful_column::select::{Changes, flagged};
-use cupful_column::{Array, Batch, Buffer, Bytes, DataType, Result, Team};
+use cupful_column::{Array, Batch, Buffer, DataType, Result, Team, Vector};
 use cupful_pipeline::Context;
 use cupful_spill::{Cursor, Partition, PartitionReader, Tape, TapeWriter, Workspace};
 use parking_lot::Mutex;
 
-use crate::sorter::Permuted;
 use crate::{GroupSpec, Sequence, SequenceWriter};
 
 enum Store {
-    /// Rows, and the order to read them in.
-    Loaded(Batch, Bytes),
+    Loaded(Batch),
     /// Rows in order, and the threads that may read them.
     Stored(Partition, Context),
 }
@@ -39,14 +37,13 @@ impl Groups {
         space: &Arc<Workspace>,
         spec: &Arc<GroupSpec>,
         batch: Batch,
-        order: Buffer<u32>,
         starts: Buffer<u64>,
     ) -> Self {
         Self {
             space: space.clone(),
             spec: spec.clone(),
             rows: batch.rows() as u64,
-            store: Store::Loaded(batch, order.freeze()),
+            store: Store::Loaded(batch),
             starts: Tape::in_memory(starts.freeze()),
         }
     }
@@ -73,10 +70,14 @@ impl Groups {
     pub fn batches(&self, columns: Vec<usize>) -> Batches {
         let space = self.space.clone();
         match &self.store {
-            Store::Loaded(batch, order) => {
-                let mut rows =
-                    Permuted { batch: batch.project(&columns), order: order.clone(), next: 0 };
-                Box::new(move || rows.next_batch(&space))
+            Store::Loaded(batch) => {
+                let batch = batch.project(&columns);
+                let step = space.batch_rows(batch.columns().iter().map(Vector::data_type));
+                let mut starts = (0..batch.rows()).step_by(step);
+                Box::new(move || {
+                    let rows = starts.next().map(|start| start..batch.rows().min(start + step));
+                    rows.map(|rows| batch.slice(&space.pool, rows)).transpose()
+                })
             }
             Store::Stored(rows, _) => projected(rows.reader(&space), columns),
         }
@@ -132,11 +133,8 @@ impl Groups {
         data_type: DataType,
         derive: impl Fn(&Batch) -> Result<Array> + Sync,
     ) -> Result<Sequence> {
-        if let Store::Loaded(batch, order) = &self.store {
-            return Sequence::in_memory(
-                &self.space,
-                derive(&batch.project(columns).take(&self.space.pool, order.typed())?)?,
-            );
+        if let Store::Loaded(batch) = &self.store {
+            return Sequence::in_memory(&self.space, derive(&batch.project(columns))?);
         }
         let writers = self.in_stretches(columns, |_, mut next_batch| {
             let mut writer = SequenceWriter::new(&self.space, data_type);
@@ -150,13 +148,12 @@ impl Groups {
 
     /// The key columns, with one row for each group.
     pub fn key_sequences(&self) -> Result<Vec<Sequence>> {
-        let Store::Loaded(batch, order) = &self.store else {
+        let Store::Loaded(batch) = &self.store else {
             return self.spec.keys.iter().map(|&key| self.first_values(key)).collect();
         };
         let (pool, mut starts) = (&self.space.pool, self.starts.cursor());
         let mut firsts = Buffer::with_capacity(pool, self.starts.len() as usize)?;
-        (0..self.starts.len() - 1)
-            .try_for_each(|group| firsts.push(order.typed::<u32>()[starts.get(group)? as usize]))?;
+        (0..self.starts.len() - 1).try_for_each(|group| firsts.push(starts.get(group)? as u32))?;
         let keys = batch.project(&self.spec.keys).take(pool, &firsts)?;
         keys.columns()
             .iter()

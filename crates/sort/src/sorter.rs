@@ -219,14 +219,14 @@ impl Writer for SortWriter<'_> {
 }
 
 /// Rows in memory, handed out in a given order.
-pub(crate) struct Permuted {
-    pub batch: Batch,
-    pub order: cupful_column::Bytes,
-    pub next: usize,
+struct Permuted {
+    batch: Batch,
+    order: cupful_column::Bytes,
+    next: usize,
 }
 
 impl Permuted {
-    pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
+    fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
         let rest = &self.order.typed::<u32>()[self.next..];
         let rows = &rest[..rest
             .len()
