@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cupful_column::{Array, Batch, Buffer, Builder, DataType, Error, Result};
+use cupful_column::{Array, Batch, Buffer, Builder, DataType, Error, Result, copy_text};
 use cupful_pipeline::{Context, Morsels, Needs, Pipeline};
 use cupful_sort::{
     GroupReader, GroupSorter, GroupSpec, Groups, NO_POSITION, Sequence, SequenceReader, SortKey,
@@ -13,6 +13,7 @@ use cupful_sort::{
 use cupful_spill::{Cursor, Piece, Workspace};
 
 use crate::narrow::{Giant, MAX_QUANTILES};
+use crate::select::{self, GROUP_BYTES, ROW_BYTES};
 use crate::{Aggregate, Fraction, Function, quantile};
 
 /// Quantiles of one column that can be had without sorting it.
@@ -173,11 +174,11 @@ impl Finisher {
             return Ok(None);
         };
         let pool = &self.context.pool;
-        match self.reader.next_unsorted(16 * wanted.len())? {
+        match self.reader.next_unsorted(ROW_BYTES, GROUP_BYTES + 16 * wanted.len())? {
             None => Ok(None),
             Some(Unsorted::Loaded { rows, groups, keys }) => {
                 let values = rows.column(*column).flatten(pool)?;
-                let results = crate::select::quantiles(pool, &values, groups, keys.rows(), wanted)?;
+                let results = select::quantiles(pool, &values, groups, keys.rows(), wanted)?;
                 Ok(Some(
                     results
                         .into_iter()
@@ -265,23 +266,29 @@ impl Current {
     ) -> Result<Array> {
         let (mut out, mut text) =
             (Builder::new(&space.pool, self.values.data_type()), Buffer::new(&space.pool));
+        // The groups are consecutive and may be tiny, so their values are read together.
+        let mut unread = spans[0][0]..spans[spans.len() - 1][1];
+        let (mut values, mut rows) = (Array::nulls(&space.pool, self.values.data_type(), 0)?, 0..0);
+        let max_bytes = space.pool.max_row_bytes();
         for &[start, end, count] in spans {
-            let (mut positions, mut total_bytes) = (start..end, 0);
+            let mut total_bytes = 0;
             text.clear();
-            while let Some(array) = self.reader.next_array(&mut positions)? {
-                for value in (0..array.len())
-                    .filter(|&row| array.validity().get(row))
-                    .map(|row| array.cells().bytes_at(row))
-                {
+            for _ in start..end {
+                if rows.is_empty() && let Some(next) = self.reader.next_array(&mut unread)? {
+                    (rows, values) = (0..next.len(), next);
+                }
+                if let Some(row) = rows.next().filter(|&row| values.validity().get(row)) {
+                    let value = values.cells().bytes_at(row);
                     // Past the limit the rest is only measured, so that the error can name a budget.
                     total_bytes += separator.len() + value.len();
-                    if total_bytes <= space.pool.max_row_bytes() {
-                        text.extend_from_slice(separator)?;
-                        text.extend_from_slice(value)?;
+                    if total_bytes <= max_bytes {
+                        let room = text.extend_scratch(separator.len() + value.len())?;
+                        copy_text(room, separator);
+                        copy_text(&mut room[separator.len()..], value);
                     }
                 }
             }
-            if total_bytes > space.pool.max_row_bytes() {
+            if total_bytes > max_bytes {
                 return Err(Error::needs_budget(
                     format_args!("a string_agg of {total_bytes} bytes"),
                     total_bytes * 16,

@@ -8,6 +8,10 @@ use cupful_column::{Array, Bitmap, Buffer, Error, NO_ROW, Native, Pool, Result, 
 use crate::Fraction;
 use crate::quantile::{combine, ranks};
 
+/// The most that selecting takes for each value, and for each group beside its results.
+pub(crate) const ROW_BYTES: usize = 16;
+pub(crate) const GROUP_BYTES: usize = 32;
+
 const ROWS_PER_BIN: usize = 32;
 const MAX_BINS: usize = 4096;
 const SAMPLED_VALUES: usize = 256;

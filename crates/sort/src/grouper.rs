@@ -16,6 +16,11 @@ use crate::{Groups, SortKey, Sorter, group_rows, sort};
 
 /// Smaller inputs stay one piece.
 const UNSPLIT_BYTES: usize = MIB;
+/// What numbering takes for each row, and for each group beside its key.
+const NUMBER_BYTES: usize = 4;
+const TABLE_ENTRY_BYTES: usize = 16;
+/// Groups that need no sorting are taken to average at least so many rows, until a piece shows otherwise.
+const LIKELY_GROUP_ROWS: usize = 8;
 
 pub struct GroupSpec {
     pub types: Vec<DataType>,
@@ -133,6 +138,9 @@ impl Grouped {
             table: space.key_table(&key_types, grant_bytes),
             space: space.clone(),
             spec: spec.clone(),
+            piece_bytes: piece_bytes(space, grant_bytes),
+            entry_bytes: TABLE_ENTRY_BYTES + key_types.iter().map(|key| key.width()).sum::<usize>(),
+            group_rows: LIKELY_GROUP_ROWS,
             grant_bytes,
         }
     }
@@ -181,6 +189,10 @@ pub struct GroupReader {
     splitter: Splitter,
     table: KeyTable,
     grant_bytes: usize,
+    piece_bytes: u64,
+    entry_bytes: usize,
+    /// The least that unsorted groups are expected to average.
+    group_rows: usize,
 }
 
 /// Whole groups, in no order.
@@ -202,41 +214,53 @@ impl GroupReader {
 
     /// The next piece, and whether it fits. The caller will use `extra_row_bytes` for each row in memory.
     fn next_piece(&mut self, extra_row_bytes: usize) -> Result<Option<(Piece, bool)>> {
-        let limit = piece_bytes(&self.space, self.grant_bytes);
-        let key_bytes: usize = self.spec.keys.iter().map(|&key| self.spec.types[key].width()).sum();
-        let size = |piece: &Piece| {
-            piece.inputs[0].flat_bytes(SORT_ROW_BYTES + 12 + key_bytes + extra_row_bytes)
-        };
-        Ok(self.splitter.next_piece(limit, size)?.map(|piece| {
-            let fits = size(&piece) <= limit;
+        let size = |piece: &Piece| piece.inputs[0].flat_bytes(extra_row_bytes);
+        Ok(self.splitter.next_piece(self.piece_bytes, size)?.map(|piece| {
+            let fits = size(&piece) <= self.piece_bytes;
             (piece, fits)
         }))
     }
 
-    pub fn next_unsorted(&mut self, extra_row_bytes: usize) -> Result<Option<Unsorted>> {
-        let Some((piece, fits)) = self.next_piece(extra_row_bytes)? else { return Ok(None) };
-        if !fits {
-            return Ok(Some(Unsorted::Oversized(piece)));
+    /// The caller will use so many bytes for each row, and so many for each group.
+    pub fn next_unsorted(
+        &mut self,
+        row_bytes: usize,
+        group_bytes: usize,
+    ) -> Result<Option<Unsorted>> {
+        let (row_bytes, group_bytes) = (NUMBER_BYTES + row_bytes, self.entry_bytes + group_bytes);
+        while let Some((piece, fits)) =
+            self.next_piece(row_bytes + group_bytes.div_ceil(self.group_rows))?
+        {
+            if !fits {
+                return Ok(Some(Unsorted::Oversized(piece)));
+            }
+            let room = self.piece_bytes - piece.inputs[0].flat_bytes(row_bytes);
+            let max_groups = room as usize / group_bytes;
+            let (rows, groups) = self.number(&piece, max_groups)?;
+            if let count = self.table.len()
+                && count <= max_groups
+            {
+                let keys = Batch::from_arrays(self.table.keys(0..count)?, count);
+                return Ok(Some(Unsorted::Loaded { rows, groups, keys }));
+            }
+            self.group_rows = 1;
+            self.splitter.push(piece);
         }
-        let (rows, groups) = self.number(piece)?;
-        Ok(Some(Unsorted::Loaded {
-            rows,
-            groups,
-            keys: Batch::from_arrays(self.table.keys(0..self.table.len())?, self.table.len()),
-        }))
+        Ok(None)
     }
 
-    fn number(&mut self, piece: Piece) -> Result<(Batch, Buffer<u32>)> {
+    fn number(&mut self, piece: &Piece, max_groups: usize) -> Result<(Batch, Buffer<u32>)> {
         let batch = piece.inputs[0].load_coded(&self.space, Team::ALONE)?;
-        drop(piece);
         self.table.reset(self.table.len())?;
-        let ids = self.table.insert(&batch.pick(&self.spec.keys), batch.rows())?;
+        let ids =
+            self.table.insert_until(&batch.pick(&self.spec.keys), batch.rows(), max_groups)?;
         Ok((batch, ids))
     }
 
     /// The next whole groups of the piece, in order.
     pub fn next_groups(&mut self, extra_row_bytes: usize) -> Result<Option<Groups>> {
-        let Some((piece, fits)) = self.next_piece(extra_row_bytes)? else { return Ok(None) };
+        let row_bytes = SORT_ROW_BYTES + self.entry_bytes + extra_row_bytes;
+        let Some((piece, fits)) = self.next_piece(row_bytes)? else { return Ok(None) };
         match fits {
             true => self.sort_in_memory(piece),
             false => self.spec.sort_on_disk(&Context::nested(&self.space, self.grant_bytes), piece),
@@ -246,7 +270,8 @@ impl GroupReader {
 
     fn sort_in_memory(&mut self, piece: Piece) -> Result<Groups> {
         let order: Vec<_> = self.spec.order_of(&piece.inputs[0]).collect();
-        let (batch, ids) = self.number(piece)?;
+        let (batch, ids) = self.number(&piece, usize::MAX)?;
+        drop(piece);
         let pool = &self.space.pool;
         let (mut rows, starts) = group_rows(pool, &ids, self.table.len())?;
         if !order.is_empty() && !self.spec.keys.is_empty() {

@@ -125,6 +125,16 @@ impl KeyTable {
 
     /// The number of each row's key. A new key gets the next free number.
     pub fn insert(&mut self, keys: &[Vector], rows: usize) -> Result<Buffer<u32>> {
+        self.insert_until(keys, rows, usize::MAX)
+    }
+
+    /// Like [`Self::insert`], but stops soon after it has more than `max_keys`. The numbers are then of no use.
+    pub fn insert_until(
+        &mut self,
+        keys: &[Vector],
+        rows: usize,
+        max_keys: usize,
+    ) -> Result<Buffer<u32>> {
         let mut ids = Buffer::scratch(&self.pool, rows)?;
         for (index, ids) in ids.chunks_mut(CHUNK_ROWS).enumerate() {
             let mut keys =
@@ -141,6 +151,9 @@ impl KeyTable {
             }
             while !self.try_insert(&keys, ids)? {
                 self.rebuild()?;
+            }
+            if self.len() > max_keys {
+                break;
             }
         }
         Ok(ids)
