@@ -22,7 +22,6 @@ mod scan;
 mod sinks;
 mod sources;
 mod stream;
-mod turns;
 mod workers;
 
 pub use concatenation::Concatenation;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use cupful_column::select::{Changes, flagged};
 use cupful_column::{Array, Batch, Buffer, DataType, Result, Team, Vector};
-use cupful_pipeline::Context;
+use cupful_pipeline::{Context, Pipeline};
 use cupful_spill::{Cursor, Partition, PartitionReader, Tape, TapeWriter, Workspace};
 use parking_lot::Mutex;
 
-use crate::{GroupSpec, Sequence, SequenceWriter};
+use crate::{GroupSpec, Sequence, SequenceWriter, SortKey, Sorter};
 
 enum Store {
     Loaded(Batch),
@@ -64,6 +64,24 @@ impl Groups {
             groups.starts = groups.boundaries(&spec.keys)?;
         }
         Ok(groups)
+    }
+
+    /// All of `input` as one group, which all threads sort and store.
+    pub fn sorted(
+        context: &Context,
+        input: Pipeline,
+        types: &[DataType],
+        order: &[SortKey],
+    ) -> Result<Self> {
+        let sorter = Sorter::new(context, types, order, None);
+        input.run(context, &sorter)?;
+        let spec = GroupSpec {
+            types: types.to_vec(),
+            keys: Vec::new(),
+            order: order.to_vec(),
+            stable: true,
+        };
+        Self::stored(context, &Arc::new(spec), sorter.into_partition(context)?)
     }
 
     /// Reads these columns of all rows, in order.

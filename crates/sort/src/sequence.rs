@@ -87,9 +87,14 @@ impl Sequence {
         self.array.as_ref()
     }
 
+    /// The values of a column that has neither text nor nulls.
+    pub fn tape<T: Pod>(&self) -> Tape<T> {
+        self.values.cast()
+    }
+
     /// A cursor on the values. Those of text must not be read this way, only their nulls.
     pub fn values<T: Pod>(&self) -> Values<T> {
-        Values { values: self.values.cast().cursor(), valid: self.valid.as_ref().map(Tape::cursor) }
+        Values { values: self.tape().cursor(), valid: self.valid.as_ref().map(Tape::cursor) }
     }
 
     pub fn reader(&self) -> SequenceReader {
@@ -268,6 +273,11 @@ impl SequenceReader {
     pub fn next_array(&mut self, positions: &mut Range<u64>) -> Result<Option<Array>> {
         let space = self.sequence.space.clone();
         let count = (positions.end - positions.start).min(space.tuning.batch_rows as u64) as usize;
+        if let Some(array) = self.sequence.array.as_ref().filter(|_| count > 0) {
+            let first = positions.start as usize;
+            positions.start += count as u64;
+            return array.slice(&space.pool, first..first + count).map(Some);
+        }
         let wanted =
             Buffer::collect(&space.pool, (0..count).map(|index| positions.start + index as u64))?;
         let count = self.count_within(&wanted, space.tuning.batch_bytes)?;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cupful_column::select::Changes;
 use cupful_column::{Array, Batch, Buffer, Builder, DataType, Result};
 use cupful_pipeline::{Context, Pipeline};
-use cupful_sort::{Sequence, SequenceWriter, SortKey, sort, sorted_rows};
-use cupful_spill::{Scatter, Tape, TapeWriter, Workspace};
+use cupful_sort::{Groups, Sequence, SortKey, sorted_rows};
+use cupful_spill::{Tape, Workspace};
 
 /// Beside its rank, a row's entry says whether it is null, and whether it equals the rank before.
 pub(crate) const IS_NULL: u64 = 1;
@@ -113,35 +113,39 @@ fn numbered(space: &Workspace, values: &Sequence, rows: Range<u64>) -> Pipeline 
     Pipeline::from_generators(usize::MAX, move || Ok(morsels.next()))
 }
 
+/// Each row's position and entry, given values and their positions by rank, and those values alone.
+fn entries_by_rank(space: &Arc<Workspace>, by_rank: Groups, sorted: &Sequence) -> Pipeline {
+    let (space, mut values, mut next) =
+        (space.clone(), sorted.reader(), by_rank.stretches(vec![0, 1]));
+    Pipeline::from_generators(usize::MAX, move || {
+        let morsel_rows = BATCHES_PER_MORSEL * space.tuning.batch_rows;
+        let Some((mut rank, mut next_batch)) = next(morsel_rows as u64)? else { return Ok(None) };
+        let (space, mut changes) = (space.clone(), Changes::default());
+        if rank > 0 {
+            changes.next(&space.pool, &[values.take(&[rank - 1])?.into()], 1)?;
+        }
+        Ok(Some(move || {
+            let Some(batch) = next_batch()? else { return Ok(None) };
+            let entries =
+                entries_of(&space, &batch.column(0).flatten(&space.pool)?, rank, &mut changes)?;
+            rank += batch.rows() as u64;
+            Ok(Some(
+                batch.project(&[1]).with_column(Array::new(DataType::Int64, entries, None).into()),
+            ))
+        }))
+    })
+}
+
 pub(crate) fn rank_on_disk(
     context: &Context,
     values: &Sequence,
     rows: Range<u64>,
 ) -> Result<Ranks> {
-    let space: &Arc<Workspace> = context;
-    let sort_by_first =
-        |input, types: [DataType; 2]| sort(context, input, &types, &[SortKey::ascending(0)], None);
-    let (mut sorted, mut by_rank) = (
-        SequenceWriter::new(space, values.data_type()),
-        Scatter::single(space, &[DataType::Int64; 2].into()),
-    );
-    let (mut rank, mut changes) = (0, Changes::default());
-    sort_by_first(numbered(space, values, rows.clone()), [values.data_type(), DataType::Int64])?
-        .for_each_in_order(context, |batch| {
-            let array = batch.column(0).flatten(&space.pool)?;
-            let entries =
-                Array::new(DataType::Int64, entries_of(space, &array, rank, &mut changes)?, None);
-            sorted.append(&array)?;
-            rank += batch.rows() as u64;
-            by_rank.append(&batch.project(&[1]).with_column(entries.into()))
-        })?;
-    let mut entries = TapeWriter::new(space, 0);
-    sort_by_first(
-        Pipeline::from_partitions(space, vec![by_rank.finish_single()?]),
-        [DataType::Int64; 2],
-    )?
-    .for_each_in_order(context, |batch| {
-        entries.extend(batch.column(1).flatten(&space.pool)?.values())
-    })?;
-    Ok(Ranks { rows, sorted: sorted.finish()?, entries: entries.finish()? })
+    let sort_by_first = |input, first| {
+        Groups::sorted(context, input, &[first, DataType::Int64], &[SortKey::ascending(0)])
+    };
+    let by_rank = sort_by_first(numbered(context, values, rows.clone()), values.data_type())?;
+    let sorted = by_rank.sequence(0)?;
+    let by_position = sort_by_first(entries_by_rank(context, by_rank, &sorted), DataType::Int64)?;
+    Ok(Ranks { rows, sorted, entries: by_position.sequence(1)?.tape() })
 }
