@@ -13,8 +13,8 @@ use arrow_buffer::{
 };
 use arrow_schema::{DataType as Arrow, IntervalUnit, Schema, SchemaRef, TimeUnit as ArrowUnit};
 use cupful_column::{
-    Array, Batch, Builder, Bytes, DataType, Error, Field, Interval, Pool, Result, TimeUnit, View,
-    copy_text,
+    Array, Batch, Builder, Bytes, DataType, Error, Field, Interval, Pool, Result, Team, TimeUnit,
+    Vector, View, copy_text,
 };
 
 use crate::into_error;
@@ -133,28 +133,55 @@ impl RecordBuilder {
     }
 
     pub fn append(&mut self, batch: &Batch) -> Result<()> {
-        let likely_rows = std::mem::take(&mut self.likely_rows);
-        self.rows += batch.rows();
-        self.columns.iter_mut().zip(batch.columns()).try_for_each(|(column, vector)| match column {
-            Column::Fixed(values) => {
-                values.reserve(likely_rows).and_then(|()| values.append(vector))
-            }
-            Column::Text(texts) => texts.append(&vector.flatten(&self.pool)?, likely_rows),
+        self.append_by(Team::ALONE, std::slice::from_ref(batch))
+    }
+
+    /// Each member of the team takes whole columns.
+    pub fn append_by(&mut self, team: Team<'_>, batches: &[Batch]) -> Result<()> {
+        let (pool, likely_rows) = (&self.pool, self.likely_rows);
+        self.rows += batches.iter().map(Batch::rows).sum::<usize>();
+        team.share(self.columns.iter_mut().enumerate(), |(index, column)| {
+            batches
+                .iter()
+                .try_for_each(|batch| column.append(pool, batch.column(index), likely_rows))
         })
     }
 
     /// Takes the rows out, leaving the builder empty.
     pub fn finish(&mut self) -> Result<RecordBatch> {
-        let columns = self.columns.iter_mut().map(|column| match column {
-            Column::Fixed(values) => to_array(&self.pool, &values.finish()),
-            Column::Text(texts) => texts.finish(),
-        });
-        let columns = columns.collect::<Result<_>>()?;
+        self.finish_by(Team::ALONE)
+    }
+
+    pub fn finish_by(&mut self, team: Team<'_>) -> Result<RecordBatch> {
+        let mut arrays = vec![None; self.columns.len()];
+        team.share(self.columns.iter_mut().zip(&mut arrays), |(column, array)| {
+            column.finish(&self.pool).map(|finished| *array = Some(finished))
+        })?;
+        let columns = arrays.into_iter().flatten().collect();
         self.likely_rows = with_slack(self.rows);
         let options =
             RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
             .map_err(into_error)
+    }
+}
+
+impl Column {
+    fn append(&mut self, pool: &Pool, vector: &Vector, likely_rows: usize) -> Result<()> {
+        match self {
+            Self::Fixed(values) => {
+                values.reserve(if values.is_empty() { likely_rows } else { 0 })?;
+                values.append(vector)
+            }
+            Self::Text(texts) => texts.append(&vector.flatten(pool)?, likely_rows),
+        }
+    }
+
+    fn finish(&mut self, pool: &Pool) -> Result<ArrayRef> {
+        match self {
+            Self::Fixed(values) => to_array(pool, &values.finish()),
+            Self::Text(texts) => texts.finish(),
+        }
     }
 }
 

@@ -87,19 +87,29 @@ impl Batches {
 impl RecordBatches {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let (heap, most) = (Pool::heap(), self.rows.unwrap_or(BATCH_ROWS));
-        let pending = &mut self.pending;
-        while pending.rows() < most
-            && (self.rows.is_some() || pending.used_bytes() < BATCH_BYTES)
-            && let Some(batch) =
-                self.rest.take().map(Ok).or_else(|| self.batches.next_in_pool()).transpose()?
-        {
-            let taken = batch.rows().min(most - pending.rows());
-            pending.append(&batch.slice(&heap, 0..taken)?)?;
-            self.rest = (taken < batch.rows())
-                .then(|| batch.slice(&heap, taken..batch.rows()))
+        let (mut ready, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < most && (self.rows.is_some() || bytes < BATCH_BYTES) {
+            let mut next = self.rest.take().or_else(|| self.batches.next_ready());
+            if next.is_none() {
+                // The query needs its memory back before it goes on.
+                self.convert(std::mem::take(&mut ready))?;
+                next = self.batches.next_in_pool().transpose()?;
+            }
+            let Some(batch) = next else { break };
+            let taken = batch.slice(&heap, 0..batch.rows().min(most - rows))?;
+            self.rest = (taken.rows() < batch.rows())
+                .then(|| batch.slice(&heap, taken.rows()..batch.rows()))
                 .transpose()?;
+            (rows, bytes) = (rows + taken.rows(), bytes + taken.flat_bytes());
+            ready.push(taken);
         }
-        (pending.rows() > 0).then(|| pending.finish()).transpose()
+        self.convert(ready)?;
+        (rows > 0).then(|| self.pending.finish_by(self.batches.team(bytes))).transpose()
+    }
+
+    fn convert(&mut self, batches: Vec<Batch>) -> Result<()> {
+        let team = self.batches.team(batches.iter().map(Batch::flat_bytes).sum());
+        self.pending.append_by(team, &batches)
     }
 }
 

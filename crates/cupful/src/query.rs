@@ -349,10 +349,21 @@ impl Batches {
         &self.fields
     }
 
+    /// The threads that can help to convert so many bytes of rows.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn team(&self, bytes: usize) -> cupful_column::Team<'_> {
+        self.stream.as_ref().map_or(cupful_column::Team::ALONE, |stream| stream.team(bytes))
+    }
+
+    /// Like [`Self::next_in_pool`], if that takes no more work.
+    pub(crate) fn next_ready(&mut self) -> Option<Batch> {
+        self.first.take().or_else(|| self.stream.as_mut()?.next_ready())
+    }
+
     /// The next rows, which are still charged to the budget.
     pub(crate) fn next_in_pool(&mut self) -> Option<Result<Batch>> {
         let next =
-            self.first.take().map(Ok).or_else(|| self.stream.as_mut()?.next_batch().transpose());
+            self.next_ready().map(Ok).or_else(|| self.stream.as_mut()?.next_batch().transpose());
         if let Some(Err(error)) = &next {
             // It is too late for this run, but the next will know.
             self.session.learn(error);

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cupful_column::{Batch, MIB, Result};
+use cupful_column::{Batch, MIB, Result, Team};
 
 use crate::lane::{Lane, Step};
 use crate::{Context, Needs, Pipeline};
@@ -19,6 +19,8 @@ const AMPLE_SOURCE_BYTES: usize = 12 * MIB;
 /// What a queued step, and each of its columns, costs apart from its rows. It is outside the pool, so it is kept small.
 const STEP_BYTES: usize = 256;
 const MAX_STEPS_BYTES: usize = MIB / 2;
+/// Copying less would not repay waking a thread.
+const LEAST_MEMBER_BYTES: usize = MIB / 2;
 
 struct Queue {
     /// `None` once it has ended.
@@ -95,16 +97,27 @@ impl Stream {
         })
     }
 
+    /// The next rows, if they can be had without more work.
+    pub fn next_ready(&mut self) -> Option<Batch> {
+        loop {
+            match self.queues.iter_mut().find_map(|queue| queue.pop(self.next_morsel))? {
+                Some(batch) => return Some(batch),
+                None => self.next_morsel += 1,
+            }
+        }
+    }
+
+    /// The threads that can help the reader with so many bytes of rows.
+    pub fn team(&self, bytes: usize) -> Team<'_> {
+        let (threads, tuning) = (self.context.threads(), &self.context.tuning);
+        Team::new(&self.context, threads.min(bytes / LEAST_MEMBER_BYTES), tuning.batch_rows)
+    }
+
     /// The next rows. They are in the pool, so a caller that keeps them copies them.
     pub fn next_batch(&mut self) -> Result<Option<Batch>> {
         loop {
-            if let Some(batch) =
-                self.queues.iter_mut().find_map(|queue| queue.pop(self.next_morsel))
-            {
-                match batch {
-                    Some(batch) => return Ok(Some(batch)),
-                    None => self.next_morsel += 1,
-                }
+            if let Some(batch) = self.next_ready() {
+                return Ok(Some(batch));
             } else if self.queues.iter().all(|queue| queue.lane.is_none()) {
                 return Ok(None);
             } else {
