@@ -274,7 +274,9 @@ impl Current {
             let mut total_bytes = 0;
             text.clear();
             for _ in start..end {
-                if rows.is_empty() && let Some(next) = self.reader.next_array(&mut unread)? {
+                if rows.is_empty()
+                    && let Some(next) = self.reader.next_array(&mut unread)?
+                {
                     (rows, values) = (0..next.len(), next);
                 }
                 if let Some(row) = rows.next().filter(|&row| values.validity().get(row)) {

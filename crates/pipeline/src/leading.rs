@@ -25,7 +25,7 @@ impl Pipeline {
         self.run_with(context, &search, |lane, writer, failed| search.drive(lane, writer, failed))?;
         match search.error.into_inner() {
             Some(error) if search.found.into_inner() < wanted => Err(error),
-            _ => Ok(search.rows.into_partitions().swap_remove(0)),
+            _ => Ok(search.rows.into_partitions()?.swap_remove(0)),
         }
     }
 }

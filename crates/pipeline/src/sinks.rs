@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use cupful_column::{Batch, DataType, MIB, Result};
-use cupful_spill::{Partition, Router, Scatter, Shuffle, ShuffleWriter, Workspace};
+use cupful_spill::{
+    Partition, Router, Scatter, Shuffle, ShuffleWriter, Workspace, unite_dictionaries,
+};
 use parking_lot::Mutex;
 
 use crate::{Context, Needs, Pipeline, Sink, Writer};
@@ -32,7 +34,7 @@ impl Spool {
     ) -> Result<Vec<Partition>> {
         let spool = Self::new(context, types, router, keeps_order);
         pipeline.run(context, &spool)?;
-        Ok(spool.into_partitions())
+        spool.into_partitions()
     }
 
     /// A sink to one partition.
@@ -51,8 +53,9 @@ impl Spool {
         Self { space: space.clone(), types, router, keeps_order, partitions }
     }
 
-    pub fn into_partitions(self) -> Vec<Partition> {
-        self.partitions.into_inner()
+    pub fn into_partitions(self) -> Result<Vec<Partition>> {
+        let partitions = self.partitions.into_inner();
+        unite_dictionaries(&partitions).map(|()| partitions)
     }
 }
 

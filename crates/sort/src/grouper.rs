@@ -93,7 +93,7 @@ impl GroupSorter {
     pub fn finish(self, context: &Context) -> Result<Grouped> {
         let partitions = match self.input {
             Input::Hashed(shuffle) => shuffle.finish()?,
-            Input::Stored(spool) => spool.into_partitions(),
+            Input::Stored(spool) => spool.into_partitions()?,
             Input::Whole(sorter) => vec![sorter.into_partition(context)?],
         };
         let usual_rows =

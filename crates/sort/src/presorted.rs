@@ -56,8 +56,8 @@ impl Presorted {
     }
 
     /// The rows that were taken, and whether they are all the rows, in order.
-    pub fn finish(self) -> (Partition, bool) {
-        (self.rows.into_partitions().swap_remove(0), !self.is_broken.into_inner())
+    pub fn finish(self) -> Result<(Partition, bool)> {
+        Ok((self.rows.into_partitions()?.swap_remove(0), !self.is_broken.into_inner()))
     }
 
     fn follows(&self, before: Option<&Key>, key: &Key) -> bool {

@@ -79,7 +79,7 @@ impl Sorter {
 
     /// All the rows, if they came in order and that `will_do`. Otherwise they are all in the shuffle.
     fn take_presorted(&mut self, context: &Context, will_do: bool) -> Result<Option<Partition>> {
-        match self.presorted.take().map(Presorted::finish) {
+        match self.presorted.take().map(Presorted::finish).transpose()? {
             Some((rows, true)) if will_do => Ok(Some(rows)),
             Some((rows, _)) if rows.rows() > 0 => Pipeline::from_partitions(context, vec![rows])
                 .run(context, &self.shuffle)

@@ -20,6 +20,7 @@ mod tape;
 mod workspace;
 
 pub use chain::Chain;
+pub use codec::unite_dictionaries;
 pub use disk::Region;
 pub use partition::{Page, PageClaim, Partition, PartitionReader, Scan};
 pub use portable::{Arrival, Shipped, ship};

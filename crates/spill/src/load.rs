@@ -12,9 +12,9 @@ use crate::{PageClaim, Partition, Workspace};
 /// Text stays as codes if there are at least so many rows for each dictionary entry.
 const LEAST_ROWS_PER_ENTRY: u64 = 4;
 
-/// The dictionaries that the writers kept for one column, end to end.
+/// The dictionary that the writers share for one column, or their own end to end.
 struct Entries {
-    values: Array,
+    dictionary: Arc<Dictionary>,
     /// Where each writer's begin.
     starts: Vec<u32>,
 }
@@ -46,19 +46,16 @@ impl Partition {
     }
 
     fn writers(&self) -> Vec<&Codec> {
-        let mut writers: Vec<&Codec> = Vec::new();
-        for segment in &self.segments {
-            if !writers.iter().any(|&known| std::ptr::eq(known, &*segment.codec)) {
-                writers.push(&segment.codec);
-            }
-        }
-        writers
+        Codec::writers(std::slice::from_ref(self))
     }
 
     /// The size of a column's dictionaries, if it stays coded.
     fn entry_bytes(&self, writers: &[&Codec], column: usize) -> Option<u64> {
+        let is_common = Codec::common_dictionary(writers, column).is_some();
         let (count, bytes) = writers.iter().try_fold((0, 0), |(count, bytes), writer| {
-            writer.dictionary_size(column).map(|own| (count + own.0, bytes + own.1))
+            writer
+                .dictionary_size(column)
+                .map(|own| if is_common { own } else { (count + own.0, bytes + own.1) })
         })?;
         (1..=self.rows / LEAST_ROWS_PER_ENTRY).contains(&count).then_some(bytes)
     }
@@ -72,14 +69,17 @@ impl Partition {
         if self.entry_bytes(writers, column).is_none() {
             return Ok(None);
         }
+        if let Some(dictionary) = Codec::common_dictionary(writers, column) {
+            return Ok(Some(Entries { dictionary, starts: vec![0; writers.len()] }));
+        }
         let (mut values, mut starts) = (Builder::new(&space.pool, self.types[column]), Vec::new());
         for writer in writers {
             starts.push(values.len() as u32);
-            if let Some(own) = writer.dictionary(column)? {
-                values.append(&own.values().clone().into())?;
+            if let Some(own) = writer.coding(column)? {
+                values.append(&own.dictionary.values().clone().into())?;
             }
         }
-        Ok(Some(Entries { values: values.finish(), starts }))
+        Ok(Some(Entries { dictionary: Dictionary::new(values.finish()), starts }))
     }
 
     fn assemble(
@@ -120,9 +120,7 @@ impl Partition {
         let assembly = Assembly { pool, types: &types, rows, max_heap_bytes };
         let arrays = assembly.fill(team, claims, append)?;
         let column = |(array, entries): (Array, Option<Entries>)| match entries {
-            Some(entries) => {
-                Vector::Dictionary(Dictionary::new(entries.values), array.value_bytes().clone())
-            }
+            Some(entries) => Vector::Dictionary(entries.dictionary, array.value_bytes().clone()),
             None => array.into(),
         };
         Ok(Batch::new(arrays.into_iter().zip(entries).map(column).collect(), rows))

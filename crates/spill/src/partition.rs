@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cupful_column::{Batch, Buffer, Bytes, DataType, Result};
 
 use crate::chain::{ChainCursor, Claim};
-use crate::codec::{Codec, Dictionaries, Layouts};
+use crate::codec::{Codec, Codings, Layouts};
 use crate::scatter::{HEADER_BYTES, stride};
 use crate::{Chain, Workspace};
 
@@ -88,7 +88,7 @@ impl Partition {
 pub struct Scan {
     space: Arc<Workspace>,
     batch_rows: usize,
-    cursors: Vec<(ChainCursor, Arc<Codec>, Option<Dictionaries>)>,
+    cursors: Vec<(ChainCursor, Arc<Codec>, Option<Codings>)>,
 }
 
 impl Scan {
@@ -106,12 +106,11 @@ impl Scan {
             self.cursors.clear();
             return Ok(None);
         };
-        let dictionaries =
-            loaded.insert(loaded.clone().map_or_else(|| codec.dictionaries(), Ok)?).clone();
+        let codings = loaded.insert(loaded.clone().map_or_else(|| codec.codings(), Ok)?).clone();
         Ok(cursor.claim(self.space.tuning.page_bytes)?.map(|claim| PageClaim {
             claim,
             codec: codec.clone(),
-            dictionaries,
+            codings,
             batch_rows: self.batch_rows,
         }))
     }
@@ -140,7 +139,7 @@ impl Scan {
 
 pub struct PageClaim {
     pub(crate) claim: Claim,
-    dictionaries: Dictionaries,
+    codings: Codings,
     pub(crate) codec: Arc<Codec>,
     batch_rows: usize,
 }
@@ -150,8 +149,7 @@ impl PageClaim {
         self.claim.rows()
     }
     pub fn load(self, space: &Workspace) -> Result<Page> {
-        let (bytes, codec) =
-            (self.claim.load(space)?, (self.codec.layouts.clone(), self.dictionaries));
+        let (bytes, codec) = (self.claim.load(space)?, (self.codec.layouts.clone(), self.codings));
         Ok(Page::new(bytes, self.claim.page_ranges(), codec, self.batch_rows))
     }
 }
@@ -160,7 +158,7 @@ impl PageClaim {
 pub struct Page {
     bytes: Bytes,
     layouts: Layouts,
-    dictionaries: Dictionaries,
+    codings: Codings,
     unread: VecDeque<Unread>,
     batch_rows: usize,
 }
@@ -177,7 +175,7 @@ impl Page {
     pub(crate) fn new(
         bytes: Bytes,
         pages: impl Iterator<Item = std::ops::Range<usize>>,
-        (layouts, dictionaries): (Layouts, Dictionaries),
+        (layouts, codings): (Layouts, Codings),
         batch_rows: usize,
     ) -> Self {
         let unread = pages.map(|page| {
@@ -189,7 +187,7 @@ impl Page {
         let rows: usize = unread.iter().map(|page| page.rows).sum();
         // Even batches, so that the last is not a sliver.
         let batch_rows = rows.div_ceil(rows.div_ceil(batch_rows).max(1));
-        Self { bytes, layouts, dictionaries, unread, batch_rows }
+        Self { bytes, layouts, codings, unread, batch_rows }
     }
 
     pub fn next_batch(&mut self, space: &Workspace) -> Result<Option<Batch>> {
@@ -220,7 +218,7 @@ impl Page {
         let columns = layout.unpack(
             &space.pool,
             (&words, rows),
-            &self.dictionaries,
+            &self.codings,
             (&self.bytes, &mut stacks),
         )?;
         self.unread.retain(|page| page.rows > 0);

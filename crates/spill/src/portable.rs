@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cupful_column::key::Layout;
-use cupful_column::{Buffer, Builder, Bytes, DataType, Dictionary, Error, Result};
+use cupful_column::{Array, Buffer, Builder, Bytes, DataType, Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Codec, Dictionaries, Layouts};
+use crate::codec::{Codec, Codings, Layouts};
 use crate::{Page, Partition, Workspace};
 
 const BLOCK_HEADER_BYTES: usize = 8;
@@ -52,9 +52,10 @@ impl BlockWriter<'_> {
 
     fn codec(&mut self, codec: &Codec) -> Result<()> {
         self.bytes(&postcard::to_stdvec(&codec.layouts).map_err(Error::internal)?)?;
-        for dictionary in codec.dictionaries()?.iter() {
-            self.number(dictionary.as_ref().map_or(0, |entries| entries.values().len() as u32))?;
-            for cells in dictionary.iter().map(|entries| entries.values().cells()) {
+        for coding in codec.codings()?.iter() {
+            let entries = coding.as_ref().map(|own| own.entries(self.block.pool())).transpose()?;
+            self.number(entries.as_ref().map_or(0, Array::len) as u32)?;
+            for cells in entries.iter().map(Array::cells) {
                 (0..cells.len).try_for_each(|row| match cells.validity.get(row) {
                     true => self.bytes(cells.bytes_at(row)),
                     false => self.number(NULL_LENGTH),
@@ -134,7 +135,7 @@ impl Block {
         self.skip(length)
     }
 
-    fn codec(&mut self, space: &Workspace, types: &[DataType]) -> Result<(Layouts, Dictionaries)> {
+    fn codec(&mut self, space: &Workspace, types: &[DataType]) -> Result<(Layouts, Codings)> {
         let range = self.bytes();
         let layouts: Vec<Arc<Layout>> =
             postcard::from_bytes(&self.0[range]).map_err(Error::internal)?;
@@ -149,7 +150,7 @@ impl Block {
                     }
                 }
             }
-            Ok((!entries.is_empty()).then(|| Dictionary::new(entries.finish())))
+            Ok((!entries.is_empty()).then(|| entries.finish().into()))
         };
         Ok((layouts.into(), types.iter().map(dictionary).collect::<Result<_>>()?))
     }
@@ -162,7 +163,7 @@ pub struct Arrival {
     space: Arc<Workspace>,
     read: Read,
     left: Range<u64>,
-    codecs: Vec<(Layouts, Dictionaries)>,
+    codecs: Vec<(Layouts, Codings)>,
     batch_rows: usize,
 }
 

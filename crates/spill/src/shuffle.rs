@@ -10,7 +10,7 @@ use cupful_column::hash::{hash_rows, mix};
 use cupful_column::{Batch, Buffer, DataType, KIB, MIB, Result};
 use parking_lot::Mutex;
 
-use crate::{Partition, Scatter, Workspace};
+use crate::{Partition, Scatter, Workspace, unite_dictionaries};
 
 /// Fan-out is lowered before pages get smaller than this.
 const LEAST_GOOD_PAGE_BYTES: usize = 16 * KIB;
@@ -204,11 +204,14 @@ impl Shuffle {
             finished.grant_bytes,
         );
         drop(finished);
-        let Some(router) = self.router.lock().clone() else { return Ok(vec![unrouted]) };
-        self.write_partition(&unrouted, grant_bytes)?;
-        let mut partitions = std::mem::take(&mut self.finished.lock().routed);
-        partitions.resize(router.fan_out(), Partition::empty(&self.types));
-        Ok(partitions)
+        let router = self.router.lock().clone();
+        let mut partitions = vec![unrouted];
+        if let Some(router) = router {
+            self.write_partition(&partitions[0], grant_bytes)?;
+            partitions = std::mem::take(&mut self.finished.lock().routed);
+            partitions.resize(router.fan_out(), Partition::empty(&self.types));
+        }
+        unite_dictionaries(&partitions).map(|()| partitions)
     }
 }
 

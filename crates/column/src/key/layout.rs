@@ -4,14 +4,11 @@
 //! from a base in as few bits as the values so far have needed. Rows are held word by word: all
 //! first words, then all second words.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
+use super::Coding;
 use crate::simd::{collect, writing};
-use crate::{
-    Array, Bitmap, Buffer, Bytes, DataType, Dictionary, Pool, Result, Vector, View, with_width,
-};
+use crate::{Array, Bitmap, Buffer, Bytes, DataType, Pool, Result, Vector, View, with_width};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Lane {
@@ -145,12 +142,12 @@ impl Layout {
         &self,
         pool: &Pool,
         (words, rows): (&[u64], usize),
-        dictionaries: &[Option<Arc<Dictionary>>],
+        codings: &[Option<Coding>],
         (tails, stacks): (&Bytes, &mut [(usize, &mut usize)]),
     ) -> Result<Vec<Vector>> {
         let mut tail_views = self.tail_views(pool, words, rows, tails, stacks)?.into_iter();
         let mut vectors = Vec::with_capacity(self.columns.len());
-        for (column, dictionary) in self.columns.iter().zip(dictionaries) {
+        for (column, coding) in self.columns.iter().zip(codings) {
             let ColumnLayout { data_type, form, lanes: [low, high, null] } = *column;
             let validity = match null.bits == 0 && null.base == 0 {
                 true => None,
@@ -165,10 +162,8 @@ impl Layout {
                     high.extract(pool, words, rows, |high| high)?,
                 ))
             };
-            vectors.push(match (form, dictionary) {
-                (Form::Coded, Some(dictionary)) => {
-                    Vector::Dictionary(dictionary.clone(), low.extract(pool, words, rows, |code| code as u32)?.freeze())
-                }
+            vectors.push(match (form, coding) {
+                (Form::Coded, Some(coding)) => coding.vector(pool, low.extract(pool, words, rows, |code| code as u32)?)?,
                 (Form::Coded, None) => return Err(crate::Error::internal("a coded column has no dictionary")),
                 (Form::Tail, _) => {
                     let views = tail_views.next().unwrap_or_else(|| Buffer::new(pool));

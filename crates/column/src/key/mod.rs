@@ -1,5 +1,6 @@
 //! Narrow keys: columns packed into machine words, and the table that numbers distinct keys.
 
+mod coding;
 mod index;
 mod interner;
 mod layout;
@@ -11,6 +12,7 @@ mod table;
 mod tests;
 mod words;
 
+pub use coding::Coding;
 pub use index::KeyIndex;
 pub use interner::CodeCache;
 pub use layout::Layout;
