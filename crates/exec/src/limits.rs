@@ -33,6 +33,9 @@ impl Interpreter<'_> {
         if is_long && rows.is_counted() {
             return Ok(rows.between(context, offset..end));
         }
+        if limit.is_none() {
+            return Ok(rows.after(context, offset));
+        }
         let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();
         let is_storable = (1..=MAX_STORED_BYTES / row_bytes.max(1) as u64).contains(&end);
         if (is_search || is_long) && is_storable && context.threads() > 1 {

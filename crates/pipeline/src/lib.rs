@@ -10,6 +10,7 @@ mod counted;
 mod lane;
 mod leading;
 mod limit;
+mod offset;
 mod order;
 mod processors;
 mod provider;

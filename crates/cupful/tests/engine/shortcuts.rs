@@ -415,6 +415,9 @@ fn a_long_limit_gives_exactly_its_rows_from_any_source() {
             (2999, Some(3002)),
             (3500, None),
             (3000, None),
+            (1, None),
+            (8999, None),
+            (9001, None),
             (8000, Some(5000)),
             (9000, Some(5)),
             (1500, Some(0)),
@@ -425,6 +428,16 @@ fn a_long_limit_gives_exactly_its_rows_from_any_source() {
             let expected = Vec::from_iter(expected.map(|i| format!("{i} the text of row {i}")));
             assert!(lines(&session, &sql).unwrap() == expected, "{sql}");
         }
+    }
+}
+
+#[test]
+fn a_bad_row_stops_all_threads_before_or_after_an_offset() {
+    let session = small_batches(usize::MAX);
+    for offset in [5, 30059, 80000] {
+        let number = "if(i = 30060, 'x', i::TEXT)::BIGINT";
+        let sql = format!("SELECT i FROM range(90000) t(i) WHERE {number} >= 0 OFFSET {offset}");
+        assert!(lines(&session, &sql).unwrap_err().to_string().contains('x'), "{offset}");
     }
 }
 
