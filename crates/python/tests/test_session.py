@@ -55,6 +55,15 @@ def test_pandas_types(session):
     assert session.create_dataframe(indexed).collect() == [(1, None)]
 
 
+@pytest.mark.parametrize("rows", [None, 123_457])
+def test_batches_that_several_threads_convert_are_whole_and_in_order(session, rows):
+    frame = session.sql(
+        "SELECT i, nullif(i % 9, 3) AS n, 'a rather long text ' || nullif(i, 70000) AS t, "
+        "i % 3 = 0 AS b FROM range(900000) t(i)"
+    )
+    assert pa.Table.from_batches(frame.iter_batches(rows)).equals(frame.to_arrow())
+
+
 def test_batches_and_groups_stream_through_python(session):
     rows = session.range(5_000_000).with_column("k", F.col("id") % 7)
     assert [batch.num_rows for batch in rows.iter_batches(2_000_000)] == [

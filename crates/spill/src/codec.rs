@@ -150,3 +150,62 @@ pub fn unite_dictionaries(partitions: &[Partition]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use cupful_column::{Builder, Pool, Value, Vector};
+
+    use super::*;
+    use crate::{Monitor, SpillSettings, Tuning};
+
+    /// What two writers stored, each meeting the values in its own order, and the dictionaries that it comes back with.
+    fn round_trip(max_hold_bytes: usize) -> Vec<Arc<Dictionary>> {
+        let tuning = Tuning { max_hold_bytes, ..Tuning::default() };
+        let pool = Pool::new(16 * MIB, 0).unwrap();
+        let space = Workspace::new(pool, tuning, SpillSettings::default(), Monitor::default());
+        let (mut all, mut written) = (Partition::empty(&[DataType::Text].into()), Vec::new());
+        for texts in [["tea", "", "a long name for coffee"], ["milk", "a long name for coffee", ""]]
+        {
+            let mut values = Builder::new(&space.pool, DataType::Text);
+            for text in texts.repeat(100) {
+                if text.is_empty() {
+                    values.push_null()
+                } else {
+                    values.push_bytes(text.as_bytes())
+                }
+                .unwrap();
+            }
+            let batch = Batch::from_arrays([values.finish()], 300);
+            written.extend((0..300).map(|row| batch.row(row)));
+            let mut scatter = Scatter::single(&space, all.types());
+            scatter.append(&batch).unwrap();
+            all.absorb(scatter.finish_single().unwrap());
+        }
+        unite_dictionaries(std::slice::from_ref(&all)).unwrap();
+        let (mut read, mut dictionaries) = (Vec::<Vec<Value>>::new(), Vec::new());
+        let mut visit = |batch: Batch| {
+            read.extend((0..batch.rows()).map(|row| batch.row(row)));
+            if let Vector::Dictionary(dictionary, _) = batch.column(0) {
+                dictionaries.push(dictionary.clone());
+            }
+            Ok(())
+        };
+        all.for_each_batch(&space, &mut visit).unwrap();
+        visit(all.load_coded(&space, cupful_column::Team::ALONE).unwrap()).unwrap();
+        assert_eq!(read, [&written[..], &written[..]].concat());
+        dictionaries
+    }
+
+    #[test]
+    fn all_pages_of_united_writers_have_the_same_dictionary() {
+        let dictionaries = round_trip(usize::MAX);
+        assert_eq!((dictionaries.len(), dictionaries[0].values().len()), (3, 4));
+        assert!(dictionaries.iter().all(|own| Arc::ptr_eq(own, &dictionaries[0])));
+    }
+
+    #[test]
+    fn writers_keep_their_own_entries_when_there_is_no_room_to_unite_them() {
+        let sizes = Vec::from_iter(round_trip(0).iter().map(|own| own.values().len()));
+        assert_eq!(sizes, [3, 3, 6]);
+    }
+}

@@ -97,6 +97,11 @@ fn shapes(n: u64) -> Vec<(&'static str, String, String)> {
             format!("{},1", n - 1),
         ),
         shape(
+            "many_medians",
+            "SELECT sum(middle::BIGINT) FROM (SELECT median(i) AS middle FROM t GROUP BY s)",
+            format!("{sum}"),
+        ),
+        shape(
             "many_digests",
             "SELECT sum(middle::BIGINT) FROM (SELECT approx_quantile(i, 0.5) AS middle FROM t GROUP BY s)",
             format!("{sum}"),
