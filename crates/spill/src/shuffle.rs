@@ -44,6 +44,8 @@ pub fn fan_out_to_fit(
     /// Estimates are often several times too low, so this is far less than suits the cache.
     const LEAST_GOOD_PARTITION_BYTES: usize = 128 * KIB;
     const LEAST_FAN_OUT: usize = 32;
+    /// With more open pages, writing misses the cache, which only far smaller partitions repay.
+    const QUICK_FAN_OUT: usize = 512;
     let usual = fan_out_for(space, grant_bytes);
     let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();
     let bytes = (rows.min(1 << 40) as usize).saturating_mul(row_bytes);
@@ -54,7 +56,10 @@ pub fn fan_out_to_fit(
     };
     let most = (3 * grant_bytes / 2 / LEAST_GOOD_PAGE_BYTES).min(4 * usual).max(usual);
     // Partitions that stay in cache are worth smaller pages only if those still hold many rows.
-    let cached = (bytes / MIB).min(1 << (grant_bytes / (1536 * row_bytes.max(1))).max(1).ilog2());
+    let cached = (bytes / MIB)
+        .min(QUICK_FAN_OUT)
+        .max(bytes / (4 * MIB))
+        .min(1 << (grant_bytes / (1536 * row_bytes.max(1))).max(1).ilog2());
     let fan_out = (bytes / (grant_bytes / 4).max(1)).max(cached).clamp(least, 1 << most.ilog2());
     fan_out.next_power_of_two().min(max_fan_out_for_rows(types, grant_bytes))
 }
