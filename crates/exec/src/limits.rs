@@ -33,7 +33,7 @@ impl Interpreter<'_> {
         if is_long && rows.is_counted() {
             return Ok(rows.between(context, offset..end));
         }
-        if limit.is_none() {
+        if limit.is_none() && !rows.is_serial() {
             return Ok(rows.after(context, offset));
         }
         let row_bytes: usize = types.iter().map(|data_type| data_type.width()).sum();

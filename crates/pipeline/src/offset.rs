@@ -13,7 +13,9 @@ use crate::run::AbandonOnDrop;
 use crate::{Context, InOrder, Needs, Pipeline, Reader, Source};
 
 impl Pipeline {
+    /// All but its first `rows`. It must not be serial.
     pub fn after(self, context: &Context, rows: u64) -> Self {
+        assert!(!self.is_serial());
         let (context, turns) = (context.clone(), InOrder::default());
         Self::new(Arc::new(Offset { context, input: self, to_skip: rows.into(), turns }))
     }
@@ -28,8 +30,11 @@ struct Offset {
 
 impl Source for Arc<Offset> {
     fn needs(&self) -> Needs {
-        let lane = self.input.lane_needs(&self.context);
-        Needs { least_bytes: self.input.least_bytes(&self.context), ..lane }
+        self.input.lane_needs(&self.context)
+    }
+
+    fn shared_bytes(&self) -> usize {
+        self.input.shared_bytes()
     }
 
     fn max_readers(&self) -> usize {

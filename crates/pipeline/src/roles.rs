@@ -24,6 +24,11 @@ pub trait Source: Send + Sync {
         Needs::default()
     }
 
+    /// As [`Stage::shared_bytes`], for a source that has stages inside.
+    fn shared_bytes(&self) -> usize {
+        0
+    }
+
     /// No more threads than this can be kept busy.
     fn max_readers(&self) -> usize;
 

@@ -95,7 +95,8 @@ impl Pipeline {
     }
 
     pub fn shared_bytes(&self) -> usize {
-        self.stages.iter().map(|stage| stage.shared_bytes()).sum()
+        self.source.shared_bytes()
+            + self.stages.iter().map(|stage| stage.shared_bytes()).sum::<usize>()
     }
 
     pub(crate) fn max_threads(&self) -> usize {

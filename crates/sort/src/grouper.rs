@@ -237,9 +237,8 @@ impl GroupReader {
             let room = self.piece_bytes - piece.inputs[0].flat_bytes(row_bytes);
             let max_groups = room as usize / group_bytes;
             let (rows, groups) = self.number(&piece, max_groups)?;
-            if let count = self.table.len()
-                && count <= max_groups
-            {
+            let count = self.table.len();
+            if count <= max_groups {
                 let keys = Batch::from_arrays(self.table.keys(0..count)?, count);
                 return Ok(Some(Unsorted::Loaded { rows, groups, keys }));
             }

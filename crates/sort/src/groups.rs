@@ -9,7 +9,8 @@ use cupful_pipeline::{Context, Pipeline};
 use cupful_spill::{Cursor, Partition, PartitionReader, Tape, TapeWriter, Workspace};
 use parking_lot::Mutex;
 
-use crate::{GroupSpec, Sequence, SequenceWriter, SortKey, Sorter};
+use crate::sequence::SequenceWriter;
+use crate::{GroupSpec, Sequence, SortKey, Sorter};
 
 enum Store {
     Loaded(Batch),

@@ -16,5 +16,5 @@ pub use grouper::{GroupReader, GroupSorter, GroupSpec, Grouped, Unsorted};
 pub use groups::{Batches, Groups};
 pub use lanes::{RowOrder, SortKey, leading_words};
 pub use memory::{group_rows, sorted_rows};
-pub use sequence::{NO_POSITION, Sequence, SequenceReader, SequenceWriter, Values};
+pub use sequence::{NO_POSITION, Sequence, SequenceReader, Values};
 pub use sorter::{Sorter, sort};

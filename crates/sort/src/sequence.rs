@@ -286,7 +286,7 @@ impl SequenceReader {
     }
 }
 
-pub struct SequenceWriter {
+pub(crate) struct SequenceWriter {
     space: Arc<Workspace>,
     data_type: DataType,
     values: TapeWriter<u8>,

@@ -371,6 +371,9 @@ fn sources_of_the_same_rows(session: &cupful::Session, folder: &tempfile::TempDi
         format!("'{path}/t.csv'"),
         format!("({rows})"),
         format!("((FROM '{path}/t.csv' LIMIT 4321) UNION ALL (FROM stored OFFSET 4321))"),
+        "((FROM stored LIMIT 7) UNION ALL (FROM (FROM stored LIMIT 1000) WHERE i >= 0 OFFSET 7)
+          UNION ALL (FROM stored WHERE i >= 0 OFFSET 1000))"
+            .into(),
         "stored".into(),
         "(FROM (FROM stored ORDER BY hash(i)) ORDER BY i)".into(),
         "(FROM stored WHERE i >= 0)".into(),
