@@ -135,9 +135,16 @@ impl<'a> Column<'a> {
         match data_type {
             DataType::Text | DataType::Binary => self
                 .without_null_words(self.text(self.is_checked || data_type == DataType::Binary)?),
-            DataType::Int64 if !declared => self.number(numbers::short_integer, numbers::integer),
-            DataType::Float64 if !declared => self.number(numbers::short_float, numbers::float),
-            DataType::Float64 => self.number(numbers::short_float, parse::float),
+            DataType::Int64 if !declared => self.number(
+                #[inline(always)]
+                |bytes, len| numbers::short_integer(bytes, len),
+                numbers::integer,
+            ),
+            DataType::Float64 => self.number(
+                #[inline(always)]
+                |bytes, len| numbers::short_float(bytes, len),
+                |text| if declared { parse::float(text) } else { numbers::float(text) },
+            ),
             DataType::Float32 => self.number(|_, _| None, parse::float::<f32>),
             DataType::Boolean | DataType::Null => self.parse(none, |text| {
                 parse::boolean(text).filter(|_| declared || text.len() > 3).map(u8::from)
