@@ -138,12 +138,15 @@ impl RecordBuilder {
 
     /// Each member of the team takes whole columns.
     pub fn append_by(&mut self, team: Team<'_>, batches: &[Batch]) -> Result<()> {
-        let (pool, likely_rows) = (&self.pool, self.likely_rows);
-        self.rows += batches.iter().map(Batch::rows).sum::<usize>();
+        let rows: usize = batches.iter().map(Batch::rows).sum();
+        if self.rows == 0 && rows > 0 {
+            // Here, since a helper's allocator would keep handing the memory back and touching it anew.
+            let likely_rows = self.likely_rows.max(rows);
+            self.columns.iter_mut().try_for_each(|column| column.reserve(likely_rows))?;
+        }
+        self.rows += rows;
         team.share(self.columns.iter_mut().enumerate(), |(index, column)| {
-            batches
-                .iter()
-                .try_for_each(|batch| column.append(pool, batch.column(index), likely_rows))
+            batches.iter().try_for_each(|batch| column.append(&self.pool, batch.column(index)))
         })
     }
 
@@ -167,13 +170,20 @@ impl RecordBuilder {
 }
 
 impl Column {
-    fn append(&mut self, pool: &Pool, vector: &Vector, likely_rows: usize) -> Result<()> {
+    fn reserve(&mut self, rows: usize) -> Result<()> {
         match self {
-            Self::Fixed(values) => {
-                values.reserve(if values.is_empty() { likely_rows } else { 0 })?;
-                values.append(vector)
+            Self::Fixed(values) => values.reserve(rows),
+            Self::Text(texts) => {
+                texts.offsets.reserve(1 + rows)?;
+                texts.bytes.reserve(texts.likely_bytes)
             }
-            Self::Text(texts) => texts.append(&vector.flatten(pool)?, likely_rows),
+        }
+    }
+
+    fn append(&mut self, pool: &Pool, vector: &Vector) -> Result<()> {
+        match self {
+            Self::Fixed(values) => values.append(vector),
+            Self::Text(texts) => texts.append(&vector.flatten(pool)?),
         }
     }
 
@@ -186,12 +196,10 @@ impl Column {
 }
 
 impl Texts {
-    fn append(&mut self, array: &Array, likely_rows: usize) -> Result<()> {
+    fn append(&mut self, array: &Array) -> Result<()> {
         let (views, validity, heap) = (array.values::<View>(), array.validity(), &array.heap()[..]);
         if self.offsets.is_empty() {
-            self.offsets.reserve(1 + likely_rows.max(views.len()))?;
             self.offsets.push(0)?;
-            self.bytes.reserve(self.likely_bytes)?;
         }
         match nulls_of(array) {
             Some(nulls) => self.nulls.append_buffer(&nulls),
