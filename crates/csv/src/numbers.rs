@@ -10,44 +10,51 @@ const POWERS_OF_TEN: [f64; 16] =
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 const LEAST_INEXACT: i64 = 1 << 53;
 
-/// A field of up to 16 bytes after its sign. They are digit values, moved to the top of their words.
-struct Short {
-    is_negative: bool,
-    /// The first bytes, and then the last eight if there are more than eight.
-    head: u64,
-    tail: Option<u64>,
-    len: usize,
+/// The sign, the first eight bytes after it as digit values, and how many bytes the field has after it.
+#[inline(always)]
+fn first_word(padded: &[u8], len: usize) -> Option<(bool, u64, usize)> {
+    let negative = *padded.first()? == b'-';
+    let digits = len.wrapping_sub(negative.into());
+    let word = u64::from_le_bytes(*padded[negative.into()..].first_chunk()?) ^ ZEROS;
+    let has_leading_zero = (word as u8 == 0) & ((word >> 8) as u8 <= 9) & (digits > 1);
+    (!has_leading_zero).then_some((negative, word, digits))
 }
 
-impl Short {
-    #[inline(always)]
-    fn new(padded: &[u8], len: usize) -> Option<Self> {
-        let is_negative = *padded.first()? == b'-';
-        let (rest, len) = (&padded[is_negative.into()..], len.wrapping_sub(is_negative.into()));
-        let word =
-            |start: usize| Some(u64::from_le_bytes(*rest.get(start..)?.first_chunk()?) ^ ZEROS);
-        let first = word(0)?;
-        let has_leading_zero = (first as u8 == 0) & ((first >> 8) as u8 <= 9) & (len > 1);
-        let (head, tail) = match len {
-            _ if has_leading_zero => return None,
-            1..=8 => (first << (64 - 8 * len), None),
-            9..=16 => (first << (128 - 8 * len), Some(word(len - 8)?)),
-            _ => return None,
-        };
-        Some(Self { is_negative, head, tail, len })
-    }
+/// The sign, and the rest of a field of up to 8 more bytes as digit values, moved to the top of a word.
+#[inline(always)]
+fn one_word(padded: &[u8], len: usize) -> Option<(bool, u64, usize)> {
+    let (negative, word, digits) = first_word(padded, len)?;
+    (1..=8).contains(&digits).then(|| (negative, word << (64 - 8 * digits), digits))
+}
+
+/// Likewise for 9 to 16 more bytes, of which the second word has the last eight.
+#[inline(always)]
+fn two_words(text: &[u8]) -> Option<(bool, u64, u64)> {
+    let (negative, word, digits) = first_word(text, text.len())?;
+    let last = u64::from_le_bytes(*text.last_chunk()?) ^ ZEROS;
+    (9..=16).contains(&digits).then(|| (negative, word << (128 - 8 * digits), last))
+}
+
+#[inline(always)]
+fn plain_digits(word: u64) -> Option<i64> {
+    (non_digits(word) == 0).then(|| combine_digits(word))
 }
 
 /// The first `len` bytes of `padded` as an integer, if they are a short, plain one.
 #[inline(always)]
 pub(crate) fn short_integer(padded: &[u8], len: usize) -> Option<i64> {
-    let Short { is_negative, head, tail, .. } = Short::new(padded, len)?;
-    let digits = |word| (non_digits(word) == 0).then(|| combine_digits(word));
-    let value = match tail {
-        None => digits(head)?,
-        Some(tail) => digits(head)? * 100_000_000 + digits(tail)?,
+    let Some((negative, word, _)) = one_word(padded, len) else {
+        return longer_integer(&padded[..len]);
     };
-    Some(if is_negative { -value } else { value })
+    plain_digits(word).map(|value| if negative { -value } else { value })
+}
+
+/// Apart, since having it in the loop would slow down short numbers.
+#[inline(never)]
+fn longer_integer(text: &[u8]) -> Option<i64> {
+    let (negative, head, tail) = two_words(text)?;
+    let value = plain_digits(head)? * 100_000_000 + plain_digits(tail)?;
+    Some(if negative { -value } else { value })
 }
 
 /// A word's digits as a number, whether it has a point, and how many digits follow that.
@@ -69,20 +76,27 @@ fn around_point(word: u64) -> Option<(i64, bool, usize)> {
 /// Like [`short_integer`], for a number that may have a point. One division of exact values rounds correctly.
 #[inline(always)]
 pub(crate) fn short_float(padded: &[u8], len: usize) -> Option<f64> {
-    let Short { is_negative, head, tail, len } = Short::new(padded, len)?;
-    let (mut digits, has_point, mut places) = around_point(head)?;
-    if let Some(tail) = tail {
-        let (more, has_later_point, later_places) = around_point(tail)?;
-        digits = digits * if has_later_point { 10_000_000 } else { 100_000_000 } + more;
-        places = if has_point { places + 8 } else { later_places };
-        if (has_point & has_later_point) | (digits >= LEAST_INEXACT) {
-            return None;
-        }
-    } else if has_point & (len == 1) {
-        return None;
-    }
+    let Some((negative, word, len)) = one_word(padded, len) else {
+        return longer_float(&padded[..len]);
+    };
+    let (digits, has_point, places) = around_point(word)?;
     let value = digits as f64 / POWERS_OF_TEN[places];
-    Some(if is_negative { -value } else { value })
+    (!(has_point & (len == 1))).then_some(if negative { -value } else { value })
+}
+
+#[inline(never)]
+fn longer_float(text: &[u8]) -> Option<f64> {
+    let (negative, head, tail) = two_words(text)?;
+    let (high, is_early, early_places) = around_point(head)?;
+    let (low, is_late, late_places) = around_point(tail)?;
+    let digits = high * if is_late { 10_000_000 } else { 100_000_000 } + low;
+    let value =
+        digits as f64 / POWERS_OF_TEN[if is_early { early_places + 8 } else { late_places }];
+    (!(is_early & is_late) & (digits < LEAST_INEXACT)).then_some(if negative {
+        -value
+    } else {
+        value
+    })
 }
 
 fn magnitude(text: &[u8]) -> Option<&[u8]> {
