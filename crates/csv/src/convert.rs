@@ -128,6 +128,7 @@ impl<'a> Column<'a> {
         Failure::Misfit(self.rows.map_or(index, |rows| rows[index] as usize))
     }
 
+    #[expect(clippy::redundant_closure, reason = "a function passed by name is not inlined")]
     pub fn convert(&self) -> Result<Array, Failure> {
         let (data_type, declared, none) =
             (self.reading.data_type, self.is_declared, |_: &[u8], _| None);
