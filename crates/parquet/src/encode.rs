@@ -10,7 +10,7 @@ use cupful_column::compare::comparator;
 use cupful_column::key::KeyTable;
 use cupful_column::simd::vectorized;
 use cupful_column::{
-    Array, Buffer, DataType, Error, Interval, Native, Pool, Result, Value, Vector, View,
+    Array, Buffer, Bytes, DataType, Error, Interval, Native, Pool, Result, Value, Vector, View,
     with_integer, with_native,
 };
 use cupful_spill::{Chain, Workspace};
@@ -21,6 +21,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 
 use crate::codecs::Compressor;
 use crate::hybrid;
+use crate::identifiers::Trials;
 use crate::schema::physical;
 
 const MAX_DICTIONARY_ENTRIES: usize = 32 << 10;
@@ -54,6 +55,7 @@ pub(crate) struct ColumnEncoder {
     codes: Buffer<u32>,
     plain: Buffer<u8>,
     data: PageRun,
+    trials: Trials,
     values: usize,
     nulls: u64,
     extremes: Option<[Array; 2]>,
@@ -78,6 +80,7 @@ impl ColumnEncoder {
             codes,
             plain,
             data,
+            trials: Trials::default(),
             values: 0,
             nulls: 0,
             extremes: None,
@@ -213,10 +216,16 @@ impl ColumnEncoder {
             std::mem::take(&mut self.rows) as u32,
             if is_coded { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN },
         );
+        let pool = &self.space.pool;
+        let compressed = if !is_coded && physical(self.data_type) == Type::BYTE_ARRAY {
+            self.trials.compress(pool, compressor, &page, page.len() - self.plain.len())?
+        } else {
+            compressor.compress(pool, &page)?
+        };
         self.levels.clear();
         self.codes.clear();
         self.plain.clear();
-        self.data.push(&self.space, compressor, &page, |buf| Page::DataPage {
+        self.data.push(&self.space, compressed, page.len(), |buf| Page::DataPage {
             buf,
             num_values,
             encoding,
@@ -240,11 +249,14 @@ impl ColumnEncoder {
         if let Some(entries) = self.entries()?.filter(|entries| !entries.is_empty()) {
             self.append_plain(&entries)?;
             let num_values = entries.len() as u32;
-            dictionary.push(&self.space, compressor, &self.plain, |buf| Page::DictionaryPage {
-                buf,
-                num_values,
-                encoding: Encoding::PLAIN,
-                is_sorted: false,
+            let compressed = compressor.compress(&self.space.pool, &self.plain)?;
+            dictionary.push(&self.space, compressed, self.plain.len(), |buf| {
+                Page::DictionaryPage {
+                    buf,
+                    num_values,
+                    encoding: Encoding::PLAIN,
+                    is_sorted: false,
+                }
             })?;
         }
         Ok(EncodedColumn { statistics: self.statistics()?, dictionary, data: self.data })
@@ -378,17 +390,17 @@ impl PageRun {
     fn push(
         &mut self,
         space: &Workspace,
-        compressor: &mut Compressor,
-        contents: &[u8],
+        compressed: Bytes,
+        uncompressed_bytes: usize,
         page: impl FnOnce(bytes::Bytes) -> Page,
     ) -> Result<()> {
         const MAX_HEADER_BYTES: usize = 64;
-        let compressed = compressor.compress(&space.pool, contents)?;
+
         let mut stored = Buffer::with_capacity(&space.pool, MAX_HEADER_BYTES + compressed.len())?;
         let mut sink = TrackedWrite::new(&mut stored);
         let written = SerializedPageWriter::new(&mut sink).write_page(CompressedPage::new(
             page(bytes::Bytes::from_owner(compressed)),
-            contents.len(),
+            uncompressed_bytes,
         ));
         let written = written
             .and_then(|written| sink.into_inner().map(|_| written))

@@ -12,6 +12,7 @@ mod footer;
 mod group;
 mod header;
 mod hybrid;
+mod identifiers;
 mod parts;
 mod plain;
 mod pruning;
