@@ -13,6 +13,15 @@ pub fn comparator(data_type: DataType) -> Comparator {
         _ => |left, row, right, other| left.typed::<View>()[row].order(left.heap, &right.typed()[other], right.heap))
 }
 
+/// Each comparison would wait for a view and then its text. With no branch on either, many are fetched at once.
+fn fetch_texts(cells: Cells<'_>, rows: &[u32]) {
+    const CACHED_BYTES: usize = 256 << 10;
+    if cells.heap.len() > CACHED_BYTES {
+        let views = cells.typed::<View>();
+        rows.iter().for_each(|&row| views[row as usize].prefetch(cells.heap));
+    }
+}
+
 /// Sets `differs[i]` where `left[i]` is not identical to `right[right_rows[i]]`. Nulls are
 /// identical to each other, and both sides must be canonical.
 pub fn mark_different(left: Cells<'_>, right: Cells<'_>, right_rows: &[u32], differs: &mut [u8]) {
@@ -40,6 +49,7 @@ pub fn mark_different(left: Cells<'_>, right: Cells<'_>, right_rows: &[u32], dif
         }
     }
     if left.longest > View::MAX_INLINE {
+        fetch_texts(right, right_rows);
         mark((left, right), right_rows, differs, |view: &View, other| {
             view.equals(left.heap, other, right.heap)
         });

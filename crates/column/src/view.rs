@@ -125,6 +125,13 @@ impl View {
     }
 
     #[inline(always)]
+    pub(crate) fn prefetch(&self, heap: &[u8]) {
+        let start = std::hint::select_unpredictable(self.is_inline(), 0, self.offset());
+        crate::simd::prefetch(heap, start);
+        crate::simd::prefetch(heap, start.wrapping_add(self.len().wrapping_sub(1)));
+    }
+
+    #[inline(always)]
     pub fn equals(&self, heap: &[u8], other: &Self, other_heap: &[u8]) -> bool {
         if self.is_inline() {
             (self.head == other.head) & (self.rest == other.rest)
@@ -168,10 +175,7 @@ pub(crate) fn same_bytes(left: &[u8], right: &[u8]) -> bool {
 pub fn prefetch_text(views: &[View], row: usize, heap: &[u8]) {
     const DISTANCE: usize = 24;
     if let Some(view) = views.get(row + DISTANCE) {
-        let (start, last) = (view.offset(), view.len().wrapping_sub(1));
-        let start = std::hint::select_unpredictable(view.is_inline(), 0, start);
-        crate::simd::prefetch(heap, start);
-        crate::simd::prefetch(heap, start.wrapping_add(last));
+        view.prefetch(heap);
     }
 }
 

@@ -37,8 +37,8 @@ impl Trials {
         page: &[u8],
         start: usize,
     ) -> Result<Bytes> {
-        // A column of one page would have nothing to gain from its trial.
-        let is_trial = matches!(compressor, Compressor::Snappy(_)) && self.pages % TRIAL_PAGES == 1;
+        let is_trial =
+            matches!(compressor, Compressor::Snappy(_)) && self.pages.is_multiple_of(TRIAL_PAGES);
         self.pages += 1;
         if is_trial {
             let quick_bytes = by_value(pool, page, start)?.len();

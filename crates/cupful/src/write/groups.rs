@@ -256,6 +256,8 @@ impl Sink for GroupSink<'_> {
             direct: None,
             open_rows: 0,
             open_bytes: 0,
+            is_large: false,
+            was_large: false,
             finished: Vec::new(),
         }))
     }
@@ -274,11 +276,15 @@ struct GroupWriter<'s, 'a> {
     direct: Option<RowGroupEncoder>,
     open_rows: u64,
     open_bytes: usize,
+    is_large: bool,
+    /// Of this thread's last morsel. The next is likely to be alike, so none of its rows are stored first.
+    was_large: bool,
     finished: Vec<Fragment>,
 }
 
 impl GroupWriter<'_, '_> {
     fn close_fragment(&mut self) -> Result<()> {
+        self.is_large |= self.has_enough();
         let rows = std::mem::take(&mut self.open_rows);
         self.open_bytes = 0;
         if let Some(encoder) = self.direct.take() {
@@ -308,22 +314,23 @@ impl GroupWriter<'_, '_> {
         Ok(())
     }
 
-    fn go_direct_if_large(&mut self) -> Result<()> {
+    fn go_direct(&mut self) -> Result<()> {
         let GroupSink { space, fields, encoding, own_groups, .. } = self.sink;
         if let Encoding::Parquet(compression) = *encoding
-            && (self.open_rows >= GROUP_ROWS / 4 || self.open_bytes >= OWN_GROUP_BYTES)
             && own_groups.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
-            && let Some((_, so_far)) = self.open.take()
         {
-            let encoder = self.direct.insert(RowGroupEncoder::new(
-                space,
-                fields,
-                compression,
-                self.grant_bytes,
-            )?);
-            so_far.finish_single()?.for_each_batch(space, |batch| encoder.append(&batch))?;
+            let encoder = RowGroupEncoder::new(space, fields, compression, self.grant_bytes)?;
+            let encoder = self.direct.insert(encoder);
+            if let Some((_, so_far)) = self.open.take() {
+                so_far.finish_single()?.for_each_batch(space, |batch| encoder.append(&batch))?;
+            }
         }
         Ok(())
+    }
+
+    /// Whether the open fragment is enough for a row group.
+    fn has_enough(&self) -> bool {
+        self.open_rows >= GROUP_ROWS / 4 || self.open_bytes >= OWN_GROUP_BYTES
     }
 
     /// Where each run of rows with the same partition values starts, and the end.
@@ -340,6 +347,9 @@ impl GroupWriter<'_, '_> {
 impl Writer for GroupWriter<'_, '_> {
     fn push(&mut self, morsel: u64, batch: Batch) -> Result<()> {
         let GroupSink { space, fields, types, partition, .. } = self.sink;
+        if batch.rows() > 0 && std::mem::take(&mut self.was_large) {
+            self.go_direct()?;
+        }
         if let Some(encoder) = &mut self.direct {
             encoder.append(&batch)?;
             (self.open_rows, self.open_bytes) =
@@ -372,11 +382,12 @@ impl Writer for GroupWriter<'_, '_> {
             self.open_rows += (run[1] - run[0]) as u64;
         }
         self.open_bytes += stored.flat_bytes();
-        self.go_direct_if_large()
+        if self.has_enough() { self.go_direct() } else { Ok(()) }
     }
 
     fn end_morsel(&mut self, morsel: u64) -> Result<()> {
         self.close_fragment()?;
+        self.was_large = std::mem::take(&mut self.is_large);
         self.sink.fragments.submit(morsel, std::mem::take(&mut self.finished), |fragments| {
             self.sink.line_up(fragments)
         })?;
