@@ -1,5 +1,6 @@
 //! One side in memory, sorted by key and time, in which rows of the other side find their place.
 
+use cupful_column::guide::Guide;
 use cupful_column::key::{CodeCache, KeyIndex};
 use cupful_column::search::{LANES, in_lanes, split_points};
 use cupful_column::{Array, Batch, Buffer, NO_ROW, Native, Result, Team, Vector};
@@ -19,6 +20,7 @@ pub(crate) struct Timeline {
     /// The batch's row at each position.
     pub rows: Buffer<u32>,
     pub times: Array,
+    guide: Option<Guide>,
 }
 
 impl Timeline {
@@ -37,7 +39,9 @@ impl Timeline {
         sorted_by.extend(Vector::flatten_all(pool, &batch.pick(tie_breaker.as_slice()))?);
         let Arrangement { order, ranges } = arrange(pool, team, (ids, keys.len()), sorted_by)?;
         let rows = order.map_or_else(|| Buffer::collect(pool, 0..batch.rows() as u32), Ok)?;
-        Ok(Self { keys, ranges, times: times.take_with(pool, team, &rows)?, rows })
+        let times = times.take_with(pool, team, &rows)?;
+        let guide = with_time!(times, T => Guide::new(pool, team, times.values::<T>(), &ranges)?);
+        Ok(Self { keys, ranges, rows, times, guide })
     }
 
     /// For each row of `other`: the position of the first later row with its key, or with `forward`
@@ -76,9 +80,13 @@ impl Timeline {
     ) {
         let own = self.times.values::<T>();
         for (ids, times) in ids.chunks_mut(LANES).zip(times.chunks(LANES)) {
-            let ranges =
-                in_lanes(ids).map(|id| self.ranges.get(id as usize).copied().unwrap_or_default());
-            let splits = split_points(own, ranges, in_lanes(times), &is_before);
+            let (keys, times) = (in_lanes(ids), in_lanes(times));
+            let ranges = keys.map(|id| self.ranges.get(id as usize).copied().unwrap_or_default());
+            let near = match &self.guide {
+                Some(guide) => std::array::from_fn(|lane| guide.narrow(keys[lane], times[lane])),
+                None => ranges,
+            };
+            let splits = split_points(own, near, times, &is_before);
             for ((id, [start, end]), split) in ids.iter_mut().zip(ranges).zip(splits) {
                 let position = split.wrapping_sub(u32::from(!forward));
                 *id = std::hint::select_unpredictable(

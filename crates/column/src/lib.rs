@@ -10,6 +10,7 @@ pub mod calendar;
 pub mod compare;
 mod expand;
 pub mod format;
+pub mod guide;
 pub mod hash;
 pub mod key;
 mod native;
