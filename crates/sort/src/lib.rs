@@ -9,6 +9,7 @@ mod presorted;
 mod ranges;
 mod sequence;
 mod sorter;
+mod tally;
 mod top;
 
 pub use arrange::{Arrangement, arrange};

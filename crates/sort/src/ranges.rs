@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use cupful_column::search::{LANES, in_lanes, split_points};
+use cupful_column::select::rows_where;
 use cupful_column::{Array, Batch, BatchBuilder, Buffer, Pool, Result, Vector};
 use cupful_spill::{Partition, Router, Workspace};
 
-use crate::lanes::Lane;
+use crate::lanes::{Lane, leading_words};
 use crate::memory::extremes;
 use crate::{RowOrder, SortKey, sorted_rows};
 
@@ -24,6 +25,24 @@ impl RangeRouter {
         let bounds =
             keys.iter().map(|key| batch.column(key.column).take(pool, rows)?.copy_to(pool));
         Ok(Self { keys: keys.to_vec(), bounds: bounds.collect::<Result<_>>()? })
+    }
+
+    /// Two ranges, of which the first is all of these up to `last`.
+    pub fn joined_up_to(&self, pool: &Pool, last: usize) -> Result<Self> {
+        let bounds = self.bounds.iter().map(|bounds| bounds.slice(pool, last..last + 1));
+        Ok(Self { keys: self.keys.clone(), bounds: bounds.collect::<Result<_>>()? })
+    }
+
+    /// The rows of the first of two ranges. It is usually far the smaller, so one word rules out most.
+    pub fn first_range(&self, space: &Workspace, batch: &Batch) -> Result<Batch> {
+        let (pool, key) = (&space.pool, self.keys[0]);
+        let bound = leading_words(pool, key, &self.bounds[0].cells())?[0];
+        let words = leading_words(pool, key, &batch.column(key.column).flatten(pool)?.cells())?;
+        let near = batch.select(pool, &rows_where(pool, &words, |word| word <= bound)?)?;
+        if near.rows() == 0 {
+            return Ok(near);
+        }
+        near.select(pool, &rows_where(pool, &self.route(space, &near)?, |range| range == 0)?)
     }
 
     /// Up to `fan_out` ranges of about equal size. If the keys are distinct and there are two or

@@ -5,7 +5,7 @@
 //! split again from a fair sample of itself. Every row carries its number as a last key, which makes
 //! the sort stable and lets any range split. Input that is in order already is only stored.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cupful_column::{Batch, DataType, MIB, Result, Team, Vector};
 use cupful_pipeline::{Context, Morsels, Needs, Pipeline, RowNumbers, Sink, Slices, Spool, Writer};
@@ -15,6 +15,7 @@ use crate::SortKey;
 use crate::memory::sorted_batch_rows;
 use crate::presorted::{Presorted, PresortedWriter};
 use crate::ranges::RangeRouter;
+use crate::tally::{Cutoff, Tally};
 use crate::top::Top;
 
 /// What sorting takes for each row, beside the row.
@@ -50,6 +51,8 @@ pub struct Sorter {
     keys: Arc<[SortKey]>,
     limit: Option<u64>,
     shuffle: Arc<Shuffle>,
+    /// The shuffle's router, if there is a limit.
+    tally: Arc<OnceLock<Arc<Tally>>>,
     presorted: Option<Presorted>,
 }
 
@@ -63,18 +66,25 @@ impl Sorter {
         let keys: Arc<[_]> =
             keys.iter().copied().chain([SortKey::ascending(types.len())]).collect();
         let types: Arc<[_]> = types.iter().copied().chain([RowNumbers::TYPE]).collect();
-        let (own_space, own_keys) = (space.clone(), keys.clone());
+        let tally = Arc::<OnceLock<Arc<Tally>>>::default();
+        let (own_space, own_keys, own_tally) = (space.clone(), keys.clone(), tally.clone());
         let shuffle = Shuffle::new(
             space,
             types.clone(),
             space.hold(UNSPLIT_BYTES),
             move |so_far, fan_out| {
-                Ok(Arc::new(RangeRouter::sampled(&own_space, so_far, &own_keys, fan_out)?))
+                let ranges = RangeRouter::sampled(&own_space, so_far, &own_keys, fan_out)?;
+                Ok(match limit {
+                    Some(limit) => {
+                        own_tally.get_or_init(|| Tally::new(ranges, limit).into()).clone()
+                    }
+                    None => Arc::new(ranges),
+                })
             },
         );
         let presorted = (limit.is_none() && keys.len() > 1)
             .then(|| Presorted::new(space, &types, &keys[..keys.len() - 1]));
-        Self { space: space.clone(), types, keys, limit, shuffle, presorted }
+        Self { space: space.clone(), types, keys, limit, shuffle, tally, presorted }
     }
 
     /// All the rows, if they came in order and that `will_do`. Otherwise they are all in the shuffle.
@@ -160,6 +170,7 @@ impl Sink for Sorter {
             numbers,
             top,
             top_bytes: self.space.hold(grant_bytes / 3),
+            cutoff: Cutoff::default(),
             presorted: self.presorted.as_ref().map(Presorted::writer).transpose()?,
             shuffle,
         }))
@@ -176,6 +187,7 @@ struct SortWriter<'a> {
     /// Given up if the best rows do not fit.
     top: Option<Top>,
     top_bytes: usize,
+    cutoff: Cutoff,
     presorted: Option<PresortedWriter<'a>>,
     shuffle: ShuffleWriter,
 }
@@ -202,6 +214,10 @@ impl Writer for SortWriter<'_> {
             return Ok(());
         }
         self.presorted.take().map_or(Ok(()), PresortedWriter::finish)?;
+        let batch = match self.sorter.tally.get() {
+            Some(tally) => tally.contenders(space, &mut self.cutoff, batch)?,
+            None => batch,
+        };
         let Some(top) = &mut self.top else { return self.shuffle.push(&batch) };
         top.push(space, keys, &batch)?;
         if top.used_bytes() > self.top_bytes { self.flush_top() } else { Ok(()) }

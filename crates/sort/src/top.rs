@@ -1,8 +1,7 @@
 //! One thread's best N rows so far. Most later rows lose to the Nth at one comparison.
 
-use cupful_column::select::rows_where;
 use cupful_column::{Batch, BatchBuilder, DataType, Result, Vector};
-use cupful_spill::{Router, Workspace};
+use cupful_spill::Workspace;
 
 use crate::ranges::RangeRouter;
 use crate::{SortKey, sorted_rows};
@@ -24,12 +23,10 @@ impl Top {
     }
 
     pub fn push(&mut self, space: &Workspace, keys: &[SortKey], batch: &Batch) -> Result<()> {
-        let pool = &space.pool;
-        let Some(cutoff) = &self.cutoff else {
-            return self.rows.append(batch).and_then(|()| self.trim(space, keys));
-        };
-        let rows = rows_where(pool, &cutoff.route(space, batch)?, |range| range == 0)?;
-        self.rows.append(&batch.select(pool, &rows)?)?;
+        match &self.cutoff {
+            Some(cutoff) => self.rows.append(&cutoff.first_range(space, batch)?)?,
+            None => self.rows.append(batch)?,
+        }
         self.trim(space, keys)
     }
 
