@@ -12,8 +12,6 @@ use cupful_pipeline::{Context, Operator, Pipeline, Stage};
 use cupful_sort::{SortKey, leading_words};
 use cupful_spill::Workspace;
 
-/// Each partition's words are a sorted list, which is quick only while it is short.
-const MAX_WANTED: u64 = 128;
 /// For each thread. A larger table misses the cache more than the rows that it drops would.
 const MAX_TABLE_BYTES: usize = 16 * MIB;
 /// A thread gives up if more than this share passes in a trial of so many batches.
@@ -29,9 +27,11 @@ pub fn contenders(
     wanted: u64,
 ) -> Pipeline {
     let shared_bytes = (context.working_bytes() / 4).min(context.threads() * MAX_TABLE_BYTES);
+    let thread_bytes = shared_bytes / context.threads() * 2 / 3;
+    let most_wanted = (thread_bytes / 4 / size_of::<u64>()) as u64;
     match order.iter().find(|key| !partition.contains(&key.column)) {
         Some(&key)
-            if (1..=MAX_WANTED).contains(&wanted) && input.shared_bytes() <= shared_bytes =>
+            if (1..=most_wanted).contains(&wanted) && input.shared_bytes() <= shared_bytes =>
         {
             input.then(Contenders {
                 space: Arc::clone(context),
@@ -40,7 +40,7 @@ pub fn contenders(
                 key,
                 wanted: wanted as usize,
                 shared_bytes,
-                max_bytes: context.hold(shared_bytes / context.threads() * 2 / 3),
+                max_bytes: context.hold(thread_bytes),
             })
         }
         _ => input,
@@ -85,7 +85,7 @@ struct Sifter {
 struct Table {
     keys: KeyTable,
     cache: CodeCache,
-    /// For each partition, its best words, the worst of them first.
+    /// For each partition, a heap of its best words, with the worst of them first.
     best: Buffer<u64>,
     all_rows: usize,
     trial: Trial,
@@ -117,11 +117,7 @@ impl Table {
         for (&group, &word) in rows().filter(|&(&group, _)| group < listed) {
             let own = &mut best[group as usize * wanted..][..wanted];
             if word < own[0] {
-                let mut place = 0;
-                while place + 1 < wanted && word < own[place + 1] {
-                    (own[place], place) = (own[place + 1], place + 1);
-                }
-                own[place] = word;
+                replace_greatest(own, word);
             }
         }
         let passes = |(&group, &word): (&u32, &u64)| {
@@ -142,6 +138,19 @@ impl Table {
         trial.passed * 100 <= trial.rows * MAX_PASSING_PERCENT
             || self.all_rows < 4 * self.best.len()
     }
+}
+
+#[inline(always)]
+fn replace_greatest(heap: &mut [u64], word: u64) {
+    let mut place = 0;
+    while let Some(&first) = heap.get(2 * place + 1) {
+        let second = heap.get(2 * place + 2).copied().unwrap_or(0);
+        if first.max(second) <= word {
+            break;
+        }
+        (heap[place], place) = (first.max(second), 2 * place + 1 + usize::from(second > first));
+    }
+    heap[place] = word;
 }
 
 impl Operator for Sifter {
