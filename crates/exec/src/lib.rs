@@ -10,6 +10,7 @@ mod inputs;
 mod interpreter;
 mod joins;
 mod limits;
+mod preview;
 mod recursion;
 mod scans;
 mod sieves;

@@ -21,6 +21,13 @@ impl Interpreter<'_> {
     ) -> Result<Pipeline> {
         let (context, end) = (self.context, limit.unwrap_or(u64::MAX).saturating_add(offset));
         let is_long = end > (MAX_SERIAL_BATCHES * context.tuning.batch_rows) as u64;
+        if offset == 0
+            && !is_long
+            && end > 0
+            && let Some(rows) = self.preview(input, end, wanted)?
+        {
+            return Ok(Pipeline::from_partitions(context, vec![rows]).between(context, 0..end));
+        }
         let mut is_search = false;
         match &input.below_projections().node {
             Node::Aggregate { aggregates, .. } if aggregates.is_empty() && limit.is_some() => {

@@ -271,3 +271,28 @@ fn sums_of_one_column_plus_constants_are_one_sum() {
         assert_eq!(sessions.check(&sql).matches("Sum(").count(), sums, "{sql}");
     }
 }
+
+#[test]
+fn a_top_n_is_repeated_below_left_joins_and_in_unions() {
+    let sessions = Sessions::new(TABLES);
+    let twice = "(FROM items UNION ALL FROM items WHERE size = 1)";
+    let both = "(SELECT i, amount FROM sales UNION ALL SELECT -i, amount FROM sales)";
+    for (sql, tops) in [
+        (format!("FROM sales LEFT JOIN {twice} USING (item) ORDER BY amount DESC, i LIMIT 40"), 2),
+        (
+            "SELECT i % 9 AS d, i, a.name, b.name FROM sales LEFT JOIN items a USING (item)
+             LEFT JOIN items b ON b.item = amount ORDER BY d, i DESC LIMIT 9"
+                .into(),
+            3,
+        ),
+        ("SELECT i, item IN (SELECT item FROM items) FROM sales ORDER BY -i LIMIT 30".into(), 3),
+        (format!("FROM {both} ORDER BY amount DESC NULLS FIRST LIMIT 120"), 3),
+        ("FROM sales LEFT JOIN items USING (item) ORDER BY size, i LIMIT 9".into(), 1),
+        ("FROM sales LEFT JOIN items USING (item) WHERE name IS NULL ORDER BY i LIMIT 9".into(), 1),
+        ("FROM sales JOIN items USING (item) ORDER BY i LIMIT 90".into(), 1),
+        ("FROM sales FULL JOIN items USING (item) ORDER BY i NULLS FIRST, item LIMIT 9".into(), 1),
+    ] {
+        let plan = sessions.check(&sql);
+        assert_eq!(plan.matches("Top ").count(), tops, "{plan}");
+    }
+}

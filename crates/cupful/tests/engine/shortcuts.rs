@@ -99,6 +99,7 @@ fn the_first_rows_of_each_partition_survive_an_early_cut() {
         ("row_number", "PARTITION BY many ORDER BY many, i DESC", "= 2"),
         ("rank", "PARTITION BY few, i % 2 ORDER BY t, v", "= 1"),
         ("rank", "ORDER BY v", "<= 100"),
+        ("row_number", "PARTITION BY i % 2 ORDER BY many DESC", "<= 777"),
         ("rank", "PARTITION BY few ORDER BY v::HUGEINT - 250 DESC", "<= 2"),
         ("rank", "PARTITION BY few ORDER BY (v::HUGEINT - 9) * 4611686018427387904", "<= 12"),
     ] {
@@ -539,5 +540,58 @@ fn a_join_table_is_shared_if_it_fits_with_its_text_as_codes() {
         found.sort();
         expected.sort();
         assert!(found == expected);
+    }
+}
+
+#[test]
+fn a_top_n_too_large_to_hold_still_drops_most_rows() {
+    let session = small_batches(32 << 10);
+    let rows =
+        "SELECT i, nullif(hash(i) % 900, 7) AS k, 'a text that is long ' || hash(-i) % 5000 AS t
+                FROM range(60000) t(i)";
+    for order in ["k", "k DESC NULLS FIRST", "t DESC, k", "i", "i DESC"] {
+        let sorted = format!("FROM ({rows}) ORDER BY {order}");
+        let all = lines(&session, &sorted).unwrap();
+        for limit in [1500, 20_000, 59_999] {
+            let first = lines(&session, &format!("{sorted} LIMIT {limit}")).unwrap();
+            assert!(first == all[..limit], "{order}, {limit}");
+        }
+    }
+    let spilled = |limit: usize| {
+        let rows = "SELECT md5(i::VARCHAR) AS t, repeat(t, 9) AS wide FROM range(300000) t(i)";
+        let session = crate::session(Tuning::default(), 2);
+        let query = format!("SELECT max(wide) FROM (FROM ({rows}) ORDER BY t LIMIT {limit})");
+        let query = session.sql(&query).unwrap();
+        query.rows().unwrap();
+        query.statistics().spilled_bytes
+    };
+    assert!(spilled(20_000) < spilled(299_000) / 4);
+}
+
+#[test]
+fn a_few_rows_of_a_large_join_need_only_the_start_of_one_side() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), small_batches(usize::MAX));
+    let file = parquet_of(&folder, "SELECT i, i * 3 AS k FROM range(300000) t(i)");
+    let left_join = format!("FROM {file} a LEFT JOIN {file} b ON a.k = b.i LIMIT 6");
+    assert_eq!(plan_of(&session, &left_join).matches("Limit 6").count(), 2);
+    // A left join must look for its matches everywhere. In the last two, the first rows of either side have none.
+    for (join, is_quick) in [
+        ("JOIN $ b ON a.k = b.i", true),
+        ("LEFT JOIN $ b ON a.k = b.i + 7", false),
+        ("JOIN $ b ON a.k = b.i LEFT JOIN $ c ON c.k = b.i + 1", true),
+        ("SEMI JOIN $ b ON a.i = b.k", true),
+        ("JOIN $ b ON a.i = b.i AND a.k + b.k > 1700000", false),
+        ("JOIN $ b ON a.i = 599994 - b.i", false),
+    ] {
+        let sql = format!("SELECT * FROM $ a {join}").replace('$', &file);
+        let all = std::collections::HashSet::<_>::from_iter(lines(&session, &sql).unwrap());
+        let first = lines(&session, &format!("{sql} LIMIT 6")).unwrap();
+        let found = std::collections::HashSet::from_iter(first.iter().cloned());
+        assert!(found.is_subset(&all), "{join}");
+        assert_eq!([first.len(), found.len()], [all.len().min(6); 2], "{join}");
+        let query = session.sql(&format!("{sql} LIMIT 6")).unwrap();
+        query.rows().unwrap();
+        let scanned = query.statistics().scanned_rows;
+        assert_eq!(scanned < 100_000, is_quick, "{join}: {scanned}");
     }
 }

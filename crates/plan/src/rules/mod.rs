@@ -2,6 +2,7 @@
 
 mod compare_extremes;
 mod count_nulls;
+mod cut_inputs;
 mod fold_constants;
 mod ignore_repeats;
 mod implications;
@@ -38,6 +39,7 @@ pub fn optimize(mut plan: Plan, wanted: &[ColumnId]) -> Result<Plan> {
     order_joins::apply(&mut plan)?;
     ignore_repeats::apply(&mut plan, wanted);
     push_limits::apply(&mut plan);
+    cut_inputs::apply(&mut plan);
     compare_extremes::apply(&ids, &mut plan)?;
     // These read an input twice, with the same column ids, which the rules above could not tell apart.
     split_alternatives::apply(&ids, &mut plan)?;

@@ -183,7 +183,7 @@ fn take_within(conditions: &mut Vec<Expr>, columns: &BTreeSet<ColumnId>) -> Vec<
 }
 
 /// Takes out the conditions that use only these computed columns, rewritten to use their inputs.
-fn substituted(conditions: &mut Vec<Expr>, computed: &[(ColumnId, Expr)]) -> Vec<Expr> {
+pub(super) fn substituted(conditions: &mut Vec<Expr>, computed: &[(ColumnId, Expr)]) -> Vec<Expr> {
     /// Copying larger expressions into a condition would cost more than it saves, and could snowball.
     const MAX_PARTS: usize = 16;
     let is_small = |expr: &Expr| expr.is_within(MAX_PARTS);
