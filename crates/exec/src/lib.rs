@@ -10,7 +10,6 @@ mod inputs;
 mod interpreter;
 mod joins;
 mod limits;
-mod preview;
 mod recursion;
 mod scans;
 mod sieves;

@@ -2,7 +2,8 @@
 
 use cupful_column::Result;
 use cupful_pipeline::{Limit, Pipeline};
-use cupful_plan::{Column, Node, Plan};
+use cupful_plan::{Column, Node, Plan, Source};
+use cupful_spill::Partition;
 
 use crate::interpreter::{Advice, Interpreter, types_of};
 
@@ -11,7 +12,30 @@ const MAX_SERIAL_BATCHES: usize = 24;
 /// More than this is not stored for the sake of threads, since it would need a disk that the query otherwise does not.
 const MAX_STORED_BYTES: u64 = 1 << 30;
 
+/// A preview tries so many rows for each that is wanted, and at least a quarter of a batch.
+const TRIED_PER_RESULT: u64 = 16;
+
 impl Interpreter<'_> {
+    /// The first `rows` rows of large joins, if the start of one table gives enough. Otherwise both
+    /// sides would be partitioned whole before any came out.
+    fn preview(&mut self, plan: &Plan, rows: u64, wanted: &[Column]) -> Result<Option<Partition>> {
+        let context = self.context;
+        let is_read_once = |node: &Node| match node {
+            Node::Scan { source: Source::Stored(_), .. } => false,
+            Node::Scan { source: Source::Exchange(_), .. } => true,
+            Node::Scan { source, .. } => !source.is_portable(self.storage),
+            _ => false,
+        };
+        // A profile is of the plan's own nodes, which a trial does not run.
+        if context.profile().is_some() || context.tuning.skips_optimizer || plan.any(&is_read_once)
+        {
+            return Ok(None);
+        }
+        let tried = (rows * TRIED_PER_RESULT).max(context.tuning.batch_rows as u64 / 4);
+        let Some(trial) = plan.preview(tried) else { return Ok(None) };
+        let found = self.columns(&trial, wanted)?.leading(context, &types_of(wanted), rows)?;
+        Ok((found.rows() >= rows).then_some(found))
+    }
     pub fn limit(
         &mut self,
         input: &Plan,

@@ -9,6 +9,7 @@ mod exchange;
 mod explain;
 mod grouping_sets;
 mod plan;
+mod preview;
 mod relation;
 mod reshape;
 mod reuse;

@@ -296,3 +296,22 @@ fn a_top_n_is_repeated_below_left_joins_and_in_unions() {
         assert_eq!(plan.matches("Top ").count(), tops, "{plan}");
     }
 }
+
+#[test]
+fn a_limit_is_repeated_below_windows_that_look_little_ahead() {
+    let sessions = Sessions::new(TABLES);
+    for (calls, is_cut) in [
+        ("lag(amount) OVER (), lead(amount, 3) OVER ()", true),
+        ("lag(nullif(year, 2) IGNORE NULLS) OVER ()", true),
+        ("sum(amount) OVER (ROWS BETWEEN 2 PRECEDING AND 4 FOLLOWING)", true),
+        ("rank() OVER (ORDER BY year), dense_rank() OVER (ORDER BY year)", true),
+        ("max(amount) OVER (ORDER BY item DESC ROWS UNBOUNDED PRECEDING)", true),
+        ("lead(if(i > 99, i, NULL) IGNORE NULLS) OVER ()", false),
+        ("sum(amount) OVER (ORDER BY year)", false),
+        ("lag(amount) OVER (), count(*) OVER ()", false),
+        ("percent_rank() OVER (ORDER BY i)", false),
+    ] {
+        let plan = sessions.check(&format!("SELECT i, {calls} FROM sales LIMIT 12"));
+        assert_eq!(plan.matches("Limit ").count(), 1 + usize::from(is_cut), "{plan}");
+    }
+}

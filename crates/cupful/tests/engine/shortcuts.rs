@@ -594,4 +594,9 @@ fn a_few_rows_of_a_large_join_need_only_the_start_of_one_side() {
         let scanned = query.statistics().scanned_rows;
         assert_eq!(scanned < 100_000, is_quick, "{join}: {scanned}");
     }
+    // The greatest of `a` have no match, and the last key is of both sides.
+    for order in ["a.k", "b.k DESC", "a.i DESC", "a.i % 1000, a.k DESC", "a.i - 2 * b.i"] {
+        let sql = format!("FROM {file} a JOIN {file} b ON a.k = b.i ORDER BY {order} LIMIT 6");
+        assert_eq!(lines(&session, &sql).unwrap(), lines(&unoptimized(), &sql).unwrap(), "{order}");
+    }
 }

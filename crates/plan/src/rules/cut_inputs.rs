@@ -1,10 +1,12 @@
-//! Repeats a limit or top-N further down: on the left of a join that keeps every left row, and in the parts of a union.
+//! Repeats a limit or top-N further down: on the left of a join that keeps every left row, in the parts of a union,
+//! and below windows that look only a little ahead.
 
 use cupful_expr::{ColumnId, Expr};
 use cupful_join::JoinKind;
+use cupful_window::{Bound, Ranking, Units, WindowFunction};
 
 use super::push_filters::substituted;
-use crate::{Node, Order, Plan};
+use crate::{Node, Order, Plan, WindowCall};
 
 /// An input is cut only if it has so many rows for each that is wanted, and is not tiny.
 const LEAST_ROWS_PER_RESULT: f64 = 64.0;
@@ -33,11 +35,18 @@ fn sink(plan: &mut Plan, order: &[Order], rows: u64) {
         Node::Join { kind: JoinKind::Left | JoinKind::Mark, .. }
             if !order.is_empty() || plan.inputs[1].estimated_rows() >= LEAST_RIGHT_ROWS =>
         {
-            let left = &mut plan.inputs[0];
-            let passed =
-                Vec::from_iter(left.columns().iter().map(|column| (column.id, column.expr())));
-            if let Some(order) = in_terms_of(&passed, order) {
-                cut(left, order, rows)
+            if within(&plan.inputs[0], order) {
+                cut(&mut plan.inputs[0], order.to_vec(), rows)
+            }
+        }
+        Node::Window { key, windows, .. }
+            if key.partition.is_empty()
+                && (order.is_empty() || order == key.order)
+                && within(&plan.inputs[0], &key.order) =>
+        {
+            let most = |most: u64, (_, call): &(_, _)| Some(most.max(rows_ahead(call)?));
+            if let Some(ahead) = windows.iter().try_fold(0, most) {
+                cut(&mut plan.inputs[0], key.order.clone(), rows.saturating_add(ahead))
             }
         }
         // The gain is in what a top-N of its own lets a scan skip.
@@ -57,7 +66,29 @@ fn sink(plan: &mut Plan, order: &[Order], rows: u64) {
     }
 }
 
-fn in_terms_of(computed: &[(ColumnId, Expr)], order: &[Order]) -> Option<Vec<Order>> {
+/// How many of the rows after its own a value depends on, if there is a limit.
+fn rows_ahead(call: &WindowCall) -> Option<u64> {
+    let ahead = match (&call.function, &call.frame.start, &call.frame.end) {
+        (WindowFunction::Ranking(Ranking::RowNumber | Ranking::Rank | Ranking::DenseRank), ..) => 0,
+        (WindowFunction::Ranking(_), ..) => return None,
+        (&WindowFunction::Shift { rows, ignore_nulls }, ..) => {
+            (rows <= 0 || !ignore_nulls).then_some(rows)?
+        }
+        (_, Bound::Unbounded | Bound::Offset(Units::Rows, _), &Bound::Offset(Units::Rows, end)) => {
+            end
+        }
+        _ => return None,
+    };
+    Some(ahead.max(0) as u64)
+}
+
+/// Whether `plan` alone can be put in this order.
+pub(crate) fn within(plan: &Plan, order: &[Order]) -> bool {
+    let columns = plan.column_ids();
+    order.iter().all(|key| !key.expr.is_volatile() && key.expr.columns().is_subset(&columns))
+}
+
+pub(crate) fn in_terms_of(computed: &[(ColumnId, Expr)], order: &[Order]) -> Option<Vec<Order>> {
     let below = |key: &Order| {
         let expr = substituted(&mut vec![key.expr.clone()], computed).pop()?;
         (!expr.is_volatile()).then_some(Order { expr, ..*key })
@@ -67,9 +98,12 @@ fn in_terms_of(computed: &[(ColumnId, Expr)], order: &[Order]) -> Option<Vec<Ord
 
 fn cut(plan: &mut Plan, order: Vec<Order>, rows: u64) {
     if plan.estimated_rows() >= (rows as f64 * LEAST_ROWS_PER_RESULT).max(LEAST_ROWS) {
-        if !order.is_empty() {
-            *plan = plan.take().then(Node::Sort { order, limit: Some(rows) });
-        }
-        *plan = plan.take().then(Node::Limit { limit: Some(rows), offset: 0 });
+        *plan = first_rows(plan.take(), order, rows);
     }
+}
+
+pub(crate) fn first_rows(plan: Plan, order: Vec<Order>, rows: u64) -> Plan {
+    let sorted =
+        if order.is_empty() { plan } else { plan.then(Node::Sort { order, limit: Some(rows) }) };
+    sorted.then(Node::Limit { limit: Some(rows), offset: 0 })
 }

@@ -2,7 +2,7 @@
 
 mod compare_extremes;
 mod count_nulls;
-mod cut_inputs;
+pub(crate) mod cut_inputs;
 mod fold_constants;
 mod ignore_repeats;
 mod implications;
