@@ -33,11 +33,10 @@ fn sink(plan: &mut Plan, order: &[Order], rows: u64) {
         }
         Node::Sort { order: own, .. } if order.is_empty() => sink(&mut plan.inputs[0], own, rows),
         Node::Join { kind: JoinKind::Left | JoinKind::Mark, .. }
-            if !order.is_empty() || plan.inputs[1].estimated_rows() >= LEAST_RIGHT_ROWS =>
+            if (!order.is_empty() || plan.inputs[1].estimated_rows() >= LEAST_RIGHT_ROWS)
+                && within(&plan.inputs[0], order) =>
         {
-            if within(&plan.inputs[0], order) {
-                cut(&mut plan.inputs[0], order.to_vec(), rows)
-            }
+            cut(&mut plan.inputs[0], order.to_vec(), rows)
         }
         Node::Window { key, windows, .. }
             if key.partition.is_empty()
