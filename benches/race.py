@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import answers
 import chart
+import host
 import make_data
 import tpch
 import workload
@@ -90,10 +91,13 @@ def run_peer(peer: str, job: Workload, data: Path, output: Path, timeout: float 
 
 
 def median(run: Callable[[], Result], output: Path, hopeless_seconds: float) -> Result:
+    def afresh() -> Result:
+        output.unlink(missing_ok=True)
+        return run()
+
     results: list[Result] = []
     while len(results) < RUNS and (not results or min(results).seconds < hopeless_seconds):
-        output.unlink(missing_ok=True)
-        results.append(run())
+        results.append(host.undisturbed(afresh))
     peak = max(result.mebibytes for result in results)
     return sorted(results)[(len(results) - 1) // 2]._replace(mebibytes=peak)
 

@@ -9,8 +9,10 @@ import statistics
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import host
 import make_data
 import race
 import workload
@@ -43,7 +45,8 @@ def main(data: Path, cupful: str, names: list[str]) -> None:
     for job in [known[name] for name in names] or usual:
         make_data.make(data, set(job.tables.values()))
         race.warm(job, data)
-        rounds = [[seconds(options, job, way) for way in WAYS] for _ in range(race.RUNS)]
+        runs = [partial(seconds, options, job, way) for way in WAYS]
+        rounds = [[host.undisturbed(run) for run in runs] for _ in range(race.RUNS)]
         two, one, pair, roomy = map(statistics.median, zip(*rounds, strict=True))
         gains = " | ".join(f"{gain:.2f}" for gain in (one / two, 2 * one / pair, two / roomy))
         print(f"| {job.name} | {two:.3f} | {gains} |", flush=True)
