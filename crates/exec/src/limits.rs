@@ -27,12 +27,13 @@ impl Interpreter<'_> {
             _ => false,
         };
         // A profile is of the plan's own nodes, which a trial does not run.
-        if context.profile().is_some() || context.tuning.skips_optimizer || plan.any(&is_read_once)
-        {
+        if context.profile().is_some() || context.tuning.skips_optimizer {
             return Ok(None);
         }
         let tried = (rows * TRIED_PER_RESULT).max(context.tuning.batch_rows as u64 / 4);
-        let Some(trial) = plan.preview(tried) else { return Ok(None) };
+        let Some(trial) = plan.preview(tried).filter(|_| !plan.any(&is_read_once)) else {
+            return Ok(None);
+        };
         let found = self.columns(&trial, wanted)?.leading(context, &types_of(wanted), rows)?;
         Ok((found.rows() >= rows).then_some(found))
     }

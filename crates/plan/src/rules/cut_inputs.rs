@@ -55,6 +55,7 @@ fn sink(plan: &mut Plan, order: &[Order], rows: u64) {
                     (column.id, Expr::column(sources[index], column.data_type))
                 }));
                 if let Some(order) = in_terms_of(&passed, order)
+                    && within(part, &order)
                     && part.scanned_column(&order[0].expr).is_some()
                 {
                     cut(part, order, rows)
@@ -90,7 +91,7 @@ pub(crate) fn within(plan: &Plan, order: &[Order]) -> bool {
 pub(crate) fn in_terms_of(computed: &[(ColumnId, Expr)], order: &[Order]) -> Option<Vec<Order>> {
     let below = |key: &Order| {
         let expr = substituted(&mut vec![key.expr.clone()], computed).pop()?;
-        (!expr.is_volatile()).then_some(Order { expr, ..*key })
+        Some(Order { expr, ..*key })
     };
     order.iter().map(below).collect()
 }
