@@ -48,24 +48,43 @@ fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     append_text(out, itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn float<T: zmij::Float + Into<f64> + std::fmt::LowerExp + Copy>(value: T, out: &mut Vec<u8>) {
-    let wide: f64 = value.into();
-    if wide == 0.0 || (1e-4..1e13).contains(&wide.abs()) {
-        append_text(out, zmij::Buffer::new().format_finite(value).as_bytes());
+fn float<T: zmij::Float + Into<f64> + Copy>(value: T, out: &mut Vec<u8>) {
+    let (mut buffer, wide) = (zmij::Buffer::new(), value.into());
+    if wide == 0.0 || (1e-4..1e12).contains(&wide.abs()) {
+        append_text(out, buffer.format_finite(value).as_bytes());
     } else if wide.is_nan() {
         out.extend_from_slice(b"nan");
     } else {
-        let scientific = format!("{value:e}");
-        let parts = scientific
-            .split_once('e')
-            .and_then(|(digits, exponent)| Some((digits, exponent.parse().ok()?)));
-        // Writing to a `Vec` cannot fail.
-        let _ = match parts {
-            Some((_, -4..16)) => write!(out, "{:?}", scientific.parse().unwrap_or(wide)),
-            Some((digits, exponent)) => write!(out, "{digits}e{exponent:+03}"),
-            None => write!(out, "{wide}"),
-        };
+        respell_exponent(buffer.format(value), out)
     }
+}
+
+/// DuckDB writes an exponent, with a sign and two digits or more, just if it is outside `-4..16`.
+fn respell_exponent(text: &str, out: &mut Vec<u8>) {
+    let size = text.strip_prefix('-').inspect(|_| out.push(b'-')).unwrap_or(text);
+    let exponent = match size.rsplit_once('e').and_then(|(d, e)| Some((d, e.parse().ok()?))) {
+        Some((digits, exponent @ 0..16)) => {
+            let start = out.len();
+            out.extend(digits.bytes().filter(u8::is_ascii_digit));
+            let point = start + exponent as usize + 1;
+            out.resize(out.len().max(point + 1), b'0');
+            return out.insert(point, b'.');
+        }
+        Some((digits, exponent)) => {
+            append_text(out, digits.as_bytes());
+            exponent
+        }
+        None if size.starts_with("0.0000") => {
+            let (first, rest) = size.trim_start_matches(['0', '.']).as_bytes().split_at(1);
+            out.extend(first.iter().copied().chain((!rest.is_empty()).then_some(b'.')));
+            append_text(out, rest);
+            (rest.len() + 2) as i32 - size.len() as i32
+        }
+        None => return append_text(out, size.as_bytes()),
+    };
+    out.extend_from_slice(if exponent < 0 { b"e-" } else { b"e+" });
+    out.extend((exponent.abs() < 10).then_some(b'0'));
+    integer(exponent.abs(), out)
 }
 
 fn decimal(digits: impl itoa::Integer, scale: u8, out: &mut Vec<u8>) {
@@ -151,5 +170,38 @@ fn binary(bytes: &[u8], out: &mut Vec<u8>) {
         } else {
             let _ = write!(out, "\\x{byte:02X}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelled<T: zmij::Float + Into<f64> + Copy>(value: T) -> String {
+        let mut out = Vec::new();
+        float(value, &mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn floats_of_every_size_have_an_exponent_where_duckdb_gives_one() {
+        for (digits, exponent) in ["1", "-7", "1.25", "-9.5031"]
+            .into_iter()
+            .flat_map(|digits| (-307..308).map(move |exponent| (digits, exponent)))
+        {
+            let scientific = format!("{digits}e{exponent:+03}");
+            let value: f64 = scientific.parse().unwrap();
+            let expected = if (-4..16).contains(&exponent) {
+                format!("{value:?}")
+            } else {
+                scientific.clone()
+            };
+            assert_eq!(spelled(value), expected);
+            if (-37..38).contains(&exponent) {
+                assert_eq!(spelled(scientific.parse::<f32>().unwrap()), expected);
+            }
+        }
+        let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+        assert_eq!(special.map(spelled), ["nan", "inf", "-inf", "-0.0"]);
     }
 }

@@ -14,6 +14,7 @@ pub mod guide;
 pub mod hash;
 pub mod key;
 mod native;
+mod numeric_pattern;
 pub mod parse;
 mod part_search;
 pub mod pattern;

@@ -4,10 +4,14 @@ use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 use chrono::{DateTime, NaiveDateTime};
 
 use crate::calendar::MICROS_PER_DAY;
+use crate::numeric_pattern::NumericPattern;
 use crate::parse::Moment;
 use crate::{Error, Result};
 
-pub struct DatePattern(Vec<Item<'static>>);
+pub struct DatePattern {
+    items: Vec<Item<'static>>,
+    numeric: Option<NumericPattern>,
+}
 
 impl DatePattern {
     pub fn new(pattern: &str, for_reading: bool) -> Result<Self> {
@@ -44,12 +48,12 @@ impl DatePattern {
         }
         StrftimeItems::new(&translated)
             .parse_to_owned()
-            .map(Self)
+            .map(|items| Self { numeric: NumericPattern::new(&items), items })
             .map_err(|_| Error::query(format!("'{pattern}' is not a date pattern")))
     }
 
     pub fn has_offset(&self) -> bool {
-        self.0.iter().any(|item| {
+        self.items.iter().any(|item| {
             matches!(item, Item::Fixed(Fixed::Internal(_) | Fixed::TimezoneOffsetColon))
         })
     }
@@ -76,22 +80,30 @@ impl DatePattern {
             Item::Numeric(Second, _) => 1_000_000,
             _ => 1,
         };
-        self.0.iter().map(grain).min().unwrap_or(MICROS_PER_DAY)
+        self.items.iter().map(grain).min().unwrap_or(MICROS_PER_DAY)
     }
 
     pub fn write(&self, micros: i64, out: &mut String) -> Option<()> {
+        if self.numeric.as_ref().and_then(|numeric| numeric.write(micros, out)).is_some() {
+            return Some(());
+        }
         let moment = DateTime::from_timestamp_micros(micros)?;
         match self.has_offset() {
-            true => moment.format_with_items(self.0.iter()).write_to(out),
-            false => moment.naive_utc().format_with_items(self.0.iter()).write_to(out),
+            true => moment.format_with_items(self.items.iter()).write_to(out),
+            false => moment.naive_utc().format_with_items(self.items.iter()).write_to(out),
         }
         .ok()
     }
 
     /// Microseconds since 1970. Parts that the pattern lacks are those of 1900-01-01 00:00.
     pub fn read(&self, text: &str) -> Option<i64> {
+        let quick = self.numeric.as_ref().and_then(|numeric| numeric.read(text.as_bytes()));
+        quick.or_else(|| self.read_any(text))
+    }
+
+    fn read_any(&self, text: &str) -> Option<i64> {
         let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, text.trim(), self.0.iter()).ok()?;
+        chrono::format::parse(&mut parsed, text.trim(), self.items.iter()).ok()?;
         // Setting a part that was read fails and changes nothing.
         if parsed.timestamp().is_none() {
             if parsed.year().or(parsed.year_mod_100()).or(parsed.isoyear()).is_none() {
@@ -125,5 +137,39 @@ impl DatePattern {
             nanos_of_day,
             offset_seconds: self.has_offset().then_some(0),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+
+    const PIECES: &[&str] =
+        &["%Y", "%m", "%-m", "%d", "%-d", "%H", "%-H", "%M", "%S", "%T", "/", "-", " ", "T", "1"];
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+
+        #[test]
+        fn numeric_patterns_agree_with_chrono(
+            pieces in vec(select(PIECES), 0..7),
+            micros in -(1i64 << 56)..1 << 58,
+            slips in vec((0..20usize, select(&b"0123569 -+"[..])), 0..3),
+        ) {
+            let [quick, mut plain] = [(); 2].map(|()| DatePattern::new(&pieces.concat(), true).unwrap());
+            plain.numeric = None;
+            let [mut text, mut expected] = [String::new(), String::new()];
+            prop_assert_eq!(quick.write(micros, &mut text), plain.write(micros, &mut expected));
+            prop_assert_eq!(&text, &expected);
+            for (at, byte) in slips {
+                let at = at.min(text.len());
+                text.replace_range(at..text.len().min(at + 1), &char::from(byte).to_string());
+            }
+            prop_assert_eq!(quick.read(&text), plain.read(&text), "{}", text);
+        }
     }
 }
