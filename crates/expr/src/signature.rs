@@ -2,6 +2,7 @@
 //! arguments and picks the kernel. SQL, DataFrames and the reference all read this.
 
 use cupful_column::{DataType, Error, Result, Value};
+use rapidfuzz::distance::jaro_winkler;
 
 use crate::kernel::Kernel;
 use crate::{Expr, coerce};
@@ -149,9 +150,9 @@ impl Args<'_> {
 /// The candidate that `name` is most likely a slip for, if any is close.
 pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
-    let scored = candidates
-        .into_iter()
-        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
+    let scored = candidates.into_iter().map(|candidate| {
+        (jaro_winkler::similarity(name.chars(), candidate.to_lowercase().chars()), candidate)
+    });
     scored
         .filter(|(score, _)| *score > 0.8)
         .max_by(|left, right| left.0.total_cmp(&right.0))

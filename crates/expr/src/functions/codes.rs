@@ -1,18 +1,22 @@
 //! Hashes, and bytes spelled as text.
 
+use std::io::Write;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cupful_column::hash::{hash_rows, mix};
-use cupful_column::{Array, DataType, Result};
+use cupful_column::{Array, DataType, Result, append_text};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use sha2::Digest;
 
 use super::maths::random_words;
 use crate::Function;
-use crate::kernel::{by_row, kernel};
+use crate::kernel::{by_row, is_ascii, kernel};
 use crate::signature::{Args, Binding};
 
 const TEXT: DataType = DataType::Text;
 const BLOB: DataType = DataType::Binary;
+const LOWER_DIGITS: &[u8; 16] = b"0123456789abcdef";
+const UPPER_DIGITS: &[u8; 16] = b"0123456789ABCDEF";
 const URL_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -54,12 +58,12 @@ pub const FUNCTIONS: &[Function] = &[
         "hex(a)",
         "An integer, or the bytes of a text, in hexadecimal.",
         |args| match args.exprs.first() {
-            Some(arg) if arg.data_type.is_integer() => in_base(args, |bits| format!("{bits:X}")),
-            _ => recode(args, TEXT, |bytes| Some(hex(bytes).to_ascii_uppercase())),
+            Some(arg) if arg.data_type.is_integer() => in_base(args, 4),
+            _ => recode(args, TEXT, |bytes, out| hex(bytes, UPPER_DIGITS, out)),
         },
     ),
     Function::new(&["bin", "to_binary"], "bin(n)", "An integer in binary.", |args| {
-        in_base(args, |bits| format!("{bits:b}"))
+        in_base(args, 1)
     }),
     Function::new(
         &["unhex", "from_hex"],
@@ -71,29 +75,40 @@ pub const FUNCTIONS: &[Function] = &[
                     Some(sum * 16 + char::from(digit).to_digit(16)? as u8)
                 })
             };
-            recode(args, BLOB, move |text| text.rchunks(2).rev().map(byte).collect())
+            recode(args, BLOB, move |text, out| {
+                text.rchunks(2).rev().try_for_each(|digits| byte(digits).map(|byte| out.push(byte)))
+            })
         },
     ),
     Function::new(&["to_base64", "base64"], "to_base64(bytes)", "Bytes in Base64.", |args| {
-        recode(args, TEXT, |bytes| Some(BASE64_STANDARD.encode(bytes).into()))
+        recode(args, TEXT, |bytes, out| {
+            out.resize(bytes.len().div_ceil(3) * 4, 0);
+            BASE64_STANDARD.encode_slice(bytes, out).ok().map(drop)
+        })
     }),
     Function::new(
         &["from_base64", "unbase64"],
         "from_base64(text)",
         "The bytes that Base64 stands for.",
-        |args| recode(args, BLOB, |text| BASE64_STANDARD.decode(text).ok()),
+        |args| recode(args, BLOB, |text, out| BASE64_STANDARD.decode_vec(text, out).ok()),
     ),
     Function::new(&["encode"], "encode(text)", "A text's UTF-8 bytes.", |args| {
-        recode(args, BLOB, |text| Some(text.into()))
+        recode(args, BLOB, |text, out| out.write_all(text).ok())
     }),
     Function::new(&["decode"], "decode(bytes)", "The text that UTF-8 bytes stand for.", |args| {
-        recode(args, TEXT, |bytes| Some(bytes.into()))
+        recode(args, TEXT, |bytes, out| out.write_all(bytes).ok())
     }),
     Function::new(&["url_encode"], "url_encode(text)", "With percent escapes.", |args| {
-        recode(args, TEXT, |text| Some(percent_encode(text, URL_ESCAPED).to_string().into()))
+        recode(args, TEXT, |text, out| {
+            percent_encode(text, URL_ESCAPED).for_each(|part| append_text(out, part.as_bytes()));
+            Some(())
+        })
     }),
     Function::new(&["url_decode"], "url_decode(text)", "Without percent escapes.", |args| {
-        recode(args, TEXT, |text| Some(percent_decode(text).collect()))
+        recode(args, TEXT, |text, out| {
+            out.extend(percent_decode(text));
+            Some(())
+        })
     }),
     Function::new(
         &["uuid", "gen_random_uuid"],
@@ -103,52 +118,67 @@ pub const FUNCTIONS: &[Function] = &[
             args.count(0, 0)?;
             let (mut high, mut low) = (random_words(), random_words());
             by_row(TEXT, move |_, out| {
-                let digits =
-                    format!("{:016x}{:016x}", high() & !0xf000 | 0x4000, low() >> 2 | 1 << 63);
-                out.push_bytes(
-                    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]]
-                        .join("-")
-                        .as_bytes(),
-                )
+                let mut bits =
+                    u128::from(high() & !0xf000 | 0x4000) << 64 | u128::from(low() >> 2 | 1 << 63);
+                let mut text = *b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+                for slot in text.iter_mut().rev().filter(|slot| **slot != b'-') {
+                    (*slot, bits) = (LOWER_DIGITS[bits as usize % 16], bits >> 4);
+                }
+                out.push_bytes(&text)
             })
         },
     ),
 ];
 
-fn hex(bytes: &[u8]) -> Vec<u8> {
-    let digits =
-        |byte: &u8| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
-    bytes.iter().map(digits).collect::<Vec<_>>().into_flattened()
+fn hex(bytes: &[u8], digits: &[u8; 16], out: &mut Vec<u8>) -> Option<()> {
+    out.extend(
+        bytes
+            .iter()
+            .flat_map(|byte| [byte >> 4, byte & 15].map(|digit| digits[usize::from(digit)])),
+    );
+    Some(())
 }
 
 fn digest<D: Digest>(args: &mut Args<'_>) -> Result<Binding> {
-    recode(args, TEXT, |bytes| Some(hex(&D::digest(bytes))))
+    recode(args, TEXT, |bytes, out| hex(&D::digest(bytes), LOWER_DIGITS, out))
 }
 
-fn in_base(args: &mut Args<'_>, spell: fn(u128) -> String) -> Result<Binding> {
+fn in_base(args: &mut Args<'_>, digit_bits: u32) -> Result<Binding> {
     args.expect(1, &[DataType::Int128])?;
     by_row(TEXT, move |row, out| {
         let value = row.get::<i128>(0);
-        out.push_bytes(
-            spell(i64::try_from(value).map_or(value as u128, |narrow| u128::from(narrow as u64)))
-                .as_bytes(),
-        )
+        let mut bits =
+            i64::try_from(value).map_or(value as u128, |narrow| u128::from(narrow as u64));
+        out.push_with(((bits | 1).ilog2() / digit_bits + 1) as usize, |text| {
+            for slot in text.iter_mut().rev() {
+                (*slot, bits) =
+                    (UPPER_DIGITS[bits as usize & ((1 << digit_bits) - 1)], bits >> digit_bits);
+            }
+        })
     })
 }
 
-/// A function from the bytes of a text or blob to other bytes, or to `None` if they are not valid.
+/// A function from the bytes of a text or blob to others, which it writes to an empty list. `None` is for invalid input.
 fn recode(
     args: &mut Args<'_>,
     result: DataType,
-    convert: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static,
+    convert: impl Fn(&[u8], &mut Vec<u8>) -> Option<()> + Send + 'static,
 ) -> Result<Binding> {
     if !(args.len() == 1 && args.type_of(0).is_view()) {
         args.expect(1, &[TEXT])?;
     }
-    by_row(result, move |row, out| match convert(row.bytes(0)) {
-        Some(bytes) if result == BLOB || std::str::from_utf8(&bytes).is_ok() => {
-            row.check_length(bytes.len()).and_then(|()| out.push_bytes(&bytes))
-        }
-        _ => row.fail(out),
+    kernel(result, move |call| {
+        let mut bytes = Vec::new();
+        call.by_row(true, |row, out| {
+            bytes.clear();
+            match convert(row.bytes(0), &mut bytes) {
+                Some(())
+                    if result == BLOB || is_ascii(&bytes) || str::from_utf8(&bytes).is_ok() =>
+                {
+                    row.check_length(bytes.len()).and_then(|()| out.push_bytes(&bytes))
+                }
+                _ => row.fail(out),
+            }
+        })
     })
 }

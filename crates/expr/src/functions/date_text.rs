@@ -1,7 +1,8 @@
 //! Dates to and from text, by a pattern in DuckDB's or Java's spelling.
 
+use cupful_column::calendar::{Civil, MICROS_PER_DAY, days_since_monday};
 use cupful_column::pattern::DatePattern;
-use cupful_column::{Allotment, Buffer, DataType, Error, Result, Value};
+use cupful_column::{Allotment, Array, Buffer, Bytes, DataType, Error, Result, Value, View};
 
 use super::dates::coerce_moment;
 use crate::kernel::{by_row, kernel};
@@ -9,6 +10,9 @@ use crate::signature::{Args, Binding};
 use crate::{Expr, Function};
 
 const TEXT: DataType = DataType::Text;
+const DAYS: &str = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday";
+const MONTHS: &str =
+    "January February March April May June July August September October November December";
 
 pub const FUNCTIONS: &[Function] = &[
     Function::new(
@@ -62,10 +66,10 @@ pub const FUNCTIONS: &[Function] = &[
         args.get(0).convert(DataType::Date, false).map(Binding::Rewrite)
     }),
     Function::new(&["dayname"], "dayname(date)", "The English name of the day.", |args| {
-        name(args, "%A")
+        name(args, DAYS, |days| days_since_monday(days) as usize)
     }),
     Function::new(&["monthname"], "monthname(date)", "The English name of the month.", |args| {
-        name(args, "%B")
+        name(args, MONTHS, |days| Civil::from_days(days).month as usize - 1)
     }),
 ];
 
@@ -108,10 +112,20 @@ fn write(pattern: DatePattern) -> Result<Binding> {
     })
 }
 
-fn name(args: &mut Args<'_>, pattern: &str) -> Result<Binding> {
+/// The one of `names` that each day picks. All are short enough to sit in their views.
+fn name(
+    args: &mut Args<'_>,
+    names: &str,
+    pick: impl Fn(i64) -> usize + Send + 'static,
+) -> Result<Binding> {
     args.count(1, 1)?;
     coerce_moment(args, 0)?;
-    Expr::call("strftime", [args.get(0), Expr::literal(pattern)]).map(Binding::Rewrite)
+    let names = Vec::from_iter(names.split(' ').map(|name| View::new(name.as_bytes(), 0)));
+    kernel(TEXT, move |call| {
+        let (views, validity) =
+            call.map_rows(|row| names[pick(row.get::<i64>(0).div_euclid(MICROS_PER_DAY))])?;
+        Ok(Array::from_views(TEXT, views, validity, Bytes::default()))
+    })
 }
 
 fn parse(args: &mut Args<'_>, lenient: bool) -> Result<Binding> {

@@ -99,7 +99,7 @@ enum Token {
 }
 
 fn tokens(pattern: &str, escape: Option<char>) -> Result<Vec<Token>> {
-    let (mut tokens, mut characters) = (Vec::new(), pattern.chars());
+    let (mut tokens, mut characters) = (Vec::with_capacity(pattern.len()), pattern.chars());
     while let Some(character) = characters.next() {
         let literal = match character {
             _ if Some(character) == escape => characters
@@ -120,13 +120,21 @@ fn tokens(pattern: &str, escape: Option<char>) -> Result<Vec<Token>> {
 fn matches_tokens(tokens: &[Token], text: &[u8]) -> bool {
     let next_character =
         |at: usize| at + 1 + text[at + 1..].iter().take_while(|&&byte| byte & 0xc0 == 0x80).count();
+    // A run goes on at least until the byte that must follow it.
+    let run_from = |next: usize, at: usize| match tokens.get(next) {
+        Some(&Token::Byte(byte)) => at + text[at..].iter().take_while(|&&own| own != byte).count(),
+        Some(_) => at,
+        None => text.len(),
+    };
     let (mut token, mut at, mut retry) = (0, 0, None);
     while at < text.len() {
         (token, at) = match (tokens.get(token), retry) {
-            (Some(Token::Run), _) => *retry.insert((token + 1, at)),
+            (Some(Token::Run), _) => *retry.insert((token + 1, run_from(token + 1, at))),
             (Some(Token::Character), _) => (token + 1, next_character(at)),
             (Some(&Token::Byte(byte)), _) if byte == text[at] => (token + 1, at + 1),
-            (_, Some((after_run, run_end))) => *retry.insert((after_run, next_character(run_end))),
+            (_, Some((next, run_end))) => {
+                *retry.insert((next, run_from(next, next_character(run_end))))
+            }
             (_, None) => return false,
         };
     }

@@ -1,12 +1,15 @@
 //! Tidying names and measuring how alike two texts are.
 
-use cupful_column::{DataType, Error, Result};
-use unicode_normalization::UnicodeNormalization;
-use unicode_normalization::char::is_combining_mark;
+use std::str::Chars;
 
-use super::text::build;
+use cupful_column::{DataType, Error, Result};
+use rapidfuzz::distance::{damerau_levenshtein, hamming, jaro, jaro_winkler, levenshtein};
+use unicode_normalization::char::is_combining_mark;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
+
+use super::text::{build, convert_wide};
 use crate::Function;
-use crate::kernel::by_row;
+use crate::kernel::{by_row, is_ascii, kernel};
 use crate::signature::{Args, Binding};
 
 const TEXT: DataType = DataType::Text;
@@ -33,9 +36,13 @@ pub const FUNCTIONS: &[Function] = &[
         },
     ),
     Function::new(&["strip_accents"], "strip_accents(text)", "Without accents.", |args| {
-        build(args, 1, &[TEXT], |row, out| {
-            out.extend(row.text(0).nfd().filter(|&c| !is_combining_mark(c)).nfc());
-            Ok(())
+        args.expect(1, &[TEXT])?;
+        kernel(TEXT, |call| {
+            call.write_rows(|row, out| {
+                convert_wide(row.text(0), out, |wide| {
+                    wide.nfd().filter(|&c| !is_combining_mark(c)).nfc()
+                })
+            })
         })
     }),
     Function::new(
@@ -44,7 +51,12 @@ pub const FUNCTIONS: &[Function] = &[
         "In Unicode's composed form.",
         |args| {
             build(args, 1, &[TEXT], |row, out| {
-                out.extend(row.text(0).nfc());
+                let text = row.text(0);
+                if is_ascii(text.as_bytes()) || is_nfc_quick(text.chars()) == IsNormalized::Yes {
+                    out.push_str(text)
+                } else {
+                    out.extend(text.nfc())
+                }
                 Ok(())
             })
         },
@@ -55,7 +67,7 @@ pub const FUNCTIONS: &[Function] = &[
         "The fewest characters to insert, delete or change. This and those below take up to 1,000 bytes.",
         |args| {
             compare(args, DataType::Int64, |left, right| {
-                Some(strsim::levenshtein(left, right) as i64)
+                Some(levenshtein::distance(left, right) as i64)
             })
         },
     ),
@@ -65,7 +77,7 @@ pub const FUNCTIONS: &[Function] = &[
         "The same, where two neighbours may also swap.",
         |args| {
             compare(args, DataType::Int64, |left, right| {
-                Some(strsim::damerau_levenshtein(left, right) as i64)
+                Some(damerau_levenshtein::distance(left, right) as i64)
             })
         },
     ),
@@ -75,7 +87,7 @@ pub const FUNCTIONS: &[Function] = &[
         "How many characters differ, in texts of one length.",
         |args| {
             compare(args, DataType::Int64, |left, right| {
-                Some(strsim::hamming(left, right).ok()? as i64)
+                Some(hamming::distance(left, right).ok()? as i64)
             })
         },
     ),
@@ -83,14 +95,16 @@ pub const FUNCTIONS: &[Function] = &[
         &["jaro_similarity"],
         "jaro_similarity(a, b)",
         "From 0 for unlike to 1 for equal.",
-        |args| compare(args, DataType::Float64, |left, right| Some(strsim::jaro(left, right))),
+        |args| compare(args, DataType::Float64, |left, right| Some(jaro::similarity(left, right))),
     ),
     Function::new(
         &["jaro_winkler_similarity"],
         "jaro_winkler_similarity(a, b)",
         "The same, favouring a common start.",
         |args| {
-            compare(args, DataType::Float64, |left, right| Some(strsim::jaro_winkler(left, right)))
+            compare(args, DataType::Float64, |left, right| {
+                Some(jaro_winkler::similarity(left, right))
+            })
         },
     ),
 ];
@@ -98,12 +112,14 @@ pub const FUNCTIONS: &[Function] = &[
 fn compare<T: bytemuck::Pod>(
     args: &mut Args<'_>,
     result: DataType,
-    measure: fn(&str, &str) -> Option<T>,
+    measure: fn(Chars<'_>, Chars<'_>) -> Option<T>,
 ) -> Result<Binding> {
     args.expect(2, &[TEXT, TEXT])?;
     let name = args.name();
     by_row(result, move |row, out| match row.bytes(0).len().max(row.bytes(1).len()) {
-        0..=MAX_COMPARED_BYTES => row.push_or_fail(out, measure(row.text(0), row.text(1))),
+        0..=MAX_COMPARED_BYTES => {
+            row.push_or_fail(out, measure(row.text(0).chars(), row.text(1).chars()))
+        }
         bytes => Err(Error::data(format!(
             "{name} takes texts of up to {MAX_COMPARED_BYTES} bytes, not {bytes}"
         ))),

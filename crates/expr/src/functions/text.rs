@@ -34,12 +34,9 @@ pub const FUNCTIONS: &[Function] = &[
         change_case(args, u8::to_ascii_lowercase, |c| c.to_lowercase().next())
     }),
     Function::new(&["upper", "ucase"], "upper(text)", "In upper case.", |args| {
-        change_case(args, u8::to_ascii_uppercase, |c| {
-            if c == 'ß' {
-                Some('ẞ')
-            } else {
-                c.to_uppercase().next().filter(|_| c.to_uppercase().len() == 1)
-            }
+        change_case(args, u8::to_ascii_uppercase, |c| match c.to_uppercase() {
+            mut upper if upper.len() == 1 => upper.next(),
+            _ => (c == 'ß').then_some('ẞ'),
         })
     }),
     Function::new(
@@ -291,6 +288,23 @@ pub(super) fn build(
     })
 }
 
+/// Appends `text`, with each run of characters beyond ASCII converted.
+#[inline(always)]
+pub(super) fn convert_wide<'a, I: Iterator<Item = char>>(
+    mut text: &'a str,
+    out: &mut Buffer<u8>,
+    convert: impl Fn(&'a str) -> I,
+) -> Result<()> {
+    while !is_ascii(text.as_bytes()) {
+        let (plain, rest) = text.split_at(text.bytes().take_while(u8::is_ascii).count());
+        let (wide, rest) = rest.split_at(rest.bytes().take_while(|byte| !byte.is_ascii()).count());
+        append(out, plain.as_bytes())?;
+        convert(wide).try_for_each(|c| append(out, c.encode_utf8(&mut [0; 4]).as_bytes()))?;
+        text = rest;
+    }
+    append(out, text.as_bytes())
+}
+
 /// The part of the heap that has the long values, if they lie close together and all the text is ASCII.
 fn ascii_span(input: &Array) -> Option<Range<usize>> {
     if input.longest() <= View::MAX_INLINE {
@@ -341,13 +355,11 @@ fn change_case(
                 input.longest(),
             ));
         }
-        call.by_row(true, |row, out| match row.bytes(0) {
-            text if text.is_ascii() => out.push_with(text.len(), |bytes| {
-                bytes.iter_mut().zip(text).for_each(|(slot, byte)| *slot = ascii(byte))
-            }),
-            _ => out.push_bytes(
-                row.text(0).chars().map(|c| other(c).unwrap_or(c)).collect::<String>().as_bytes(),
-            ),
+        call.write_rows(|row, out| {
+            let start = out.len();
+            convert_wide(row.text(0), out, |wide| wide.chars().map(|c| other(c).unwrap_or(c)))?;
+            out[start..].iter_mut().for_each(|byte| *byte = ascii(byte));
+            Ok(())
         })
     })
 }
