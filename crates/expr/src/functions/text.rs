@@ -19,6 +19,9 @@ pub const FUNCTIONS: &[Function] = &[
         |args| {
             args.expect(1, &[TEXT])?;
             kernel(BIGINT, |call| {
+                if ascii_span(call.args[0].base()).is_some() {
+                    return call.map(|view: View| view.len() as i64);
+                }
                 let (lengths, validity) = call.map_rows(|row| characters(row.bytes(0)) as i64)?;
                 Ok(Array::new(BIGINT, lengths, validity))
             })
@@ -28,7 +31,7 @@ pub const FUNCTIONS: &[Function] = &[
         if !(args.len() == 1 && args.type_of(0).is_view()) {
             args.expect(1, &[TEXT])?;
         }
-        kernel(BIGINT, |call| call.map(|view: cupful_column::View| view.len() as i64))
+        kernel(BIGINT, |call| call.map(|view: View| view.len() as i64))
     }),
     Function::new(&["lower", "lcase"], "lower(text)", "In lower case.", |args| {
         change_case(args, u8::to_ascii_lowercase, |c| c.to_lowercase().next())
@@ -178,12 +181,16 @@ pub(super) fn characters(text: &[u8]) -> usize {
     }
 }
 
+#[inline(always)]
+fn clamped(text: &[u8], Range { start, end }: Range<i64>) -> Range<usize> {
+    let [start, end] = [start, end].map(|place| place.clamp(0, text.len() as i64) as usize);
+    start.min(end)..end
+}
+
 /// These characters, counted from zero and clamped to the text.
 #[inline(always)]
-fn between(text: &[u8], Range { start, end }: Range<i64>) -> &[u8] {
-    let (start, end) =
-        (start.clamp(0, text.len() as i64) as usize, end.clamp(0, text.len() as i64) as usize);
-    let start = start.min(end);
+fn between(text: &[u8], characters: Range<i64>) -> &[u8] {
+    let Range { start, end } = clamped(text, characters);
     if is_ascii(&text[..end]) { &text[start..end] } else { between_wide(text, start, end) }
 }
 
@@ -254,6 +261,14 @@ fn slice(
             other => other.is_none().then_some(i64::MAX),
         };
         match constant(1).zip(constant(2)) {
+            Some((first, second)) if ascii_span(call.args[0].base()).is_some() => parts(
+                call,
+                #[inline(always)]
+                |row| {
+                    let text = row.bytes(0);
+                    &text[clamped(text, choose(text, first, second))]
+                },
+            ),
             Some((first, second)) => parts(
                 call,
                 #[inline(always)]
