@@ -39,7 +39,7 @@ pub use cupful_memory::{Allotment, Allowance, Buffer, Bytes, Charge, KIB, MIB, P
 pub use expand::expand;
 pub use native::{Interval, Native};
 pub use part_search::PartSearch;
-pub use short_text::{append_text, copy_text, has_byte};
+pub use short_text::{ByteLanes, append_text, copy_text, has_byte};
 pub use spread::Spread;
 pub use team::{Team, Threads};
 pub use types::{DataType, Field, Namer, Physical, TimeUnit};

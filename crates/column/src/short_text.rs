@@ -2,6 +2,9 @@
 //!
 //! Two words that overlap cover any length from one word to two.
 
+/// Sixteen bytes that are tested at once. Left to itself, the compiler does not always manage that.
+pub use wide::u8x16 as ByteLanes;
+
 const MAX_SHORT_BYTES: usize = 32;
 
 #[inline(always)]
@@ -45,13 +48,10 @@ pub fn append_text(out: &mut Vec<u8>, text: &[u8]) {
     out.truncate(start + text.len());
 }
 
-/// Whether a byte passes `test`, which should not branch.
+/// Whether a byte passes `test`, which compares lanes.
 #[inline(always)]
-pub fn has_byte(text: &[u8], test: impl Fn(u8) -> bool) -> bool {
-    // In this form, the compiler tests all sixteen at once.
-    let any = |bytes: [u8; 16]| {
-        u128::from_ne_bytes(bytes.map(|byte| u8::from(test(byte)).wrapping_neg())) != 0
-    };
+pub fn has_byte(text: &[u8], test: impl Fn(ByteLanes) -> ByteLanes) -> bool {
+    let any = |bytes: [u8; 16]| test(bytes.into()).any();
     if let Some(&last) = text.last_chunk() {
         any(last) | text.as_chunks().0.iter().any(|&chunk| any(chunk))
     } else if let Some((&first, &last)) = ends::<8>(text) {
@@ -60,7 +60,8 @@ pub fn has_byte(text: &[u8], test: impl Fn(u8) -> bool) -> bool {
         any(bytemuck::cast([first, last, first, last]))
     } else {
         let len = text.len();
-        len > 0 && test(text[0]) | test(text[len / 2]) | test(text[len - 1])
+        let word = || u32::from_ne_bytes([text[0], text[0], text[len / 2], text[len - 1]]);
+        len > 0 && any(bytemuck::cast([word(); 4]))
     }
 }
 
@@ -75,7 +76,7 @@ mod tests {
             append_text(&mut out, &text);
             assert_eq!(out, Vec::from_iter(0..=len));
             for wanted in 0..=len + 1 {
-                assert_eq!(has_byte(&text, |byte| byte == wanted), text.contains(&wanted));
+                assert_eq!(has_byte(&text, |bytes| bytes.simd_eq(wanted)), text.contains(&wanted));
             }
         }
     }

@@ -8,6 +8,8 @@ use std::cmp::Ordering;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::ByteLanes;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct View {
@@ -104,14 +106,13 @@ impl View {
         }
     }
 
-    /// Whether a byte passes `test`, which should not branch.
+    /// Whether a byte passes `test`, which compares lanes.
     #[inline(always)]
-    pub fn has_byte(&self, heap: &[u8], test: impl Fn(u8) -> bool) -> bool {
-        let Some(mask) = INLINE_MASKS.get(self.len()) else {
+    pub fn has_byte(&self, heap: &[u8], test: impl Fn(ByteLanes) -> ByteLanes) -> bool {
+        if !self.is_inline() {
             return crate::has_byte(self.bytes(heap), test);
-        };
-        let bytes: &[u8; 16] = bytemuck::cast_ref(self);
-        u128::from_le_bytes(bytes.map(|byte| u8::from(test(byte)).wrapping_neg())) & mask != 0
+        }
+        test(bytemuck::cast(*self)).to_bitmask() >> 4 & ((1 << self.len()) - 1) != 0
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Rows as CSV. A null is an empty field and an empty text is `""`, so both survive a round trip.
 
 use cupful_column::format::formatter;
-use cupful_column::{Batch, DataType, Field, KIB, Pool, Result, Vector, View, has_byte};
+use cupful_column::{Batch, ByteLanes, DataType, Field, KIB, Pool, Result, Vector, View, has_byte};
 
 use crate::Dialect;
 
@@ -14,8 +14,15 @@ pub struct CsvEncoder {
 }
 
 #[inline(always)]
-fn needs_quotes(Dialect { delimiter, quote, .. }: Dialect) -> impl Fn(u8) -> bool + Copy {
-    move |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r')
+fn needs_quotes(
+    Dialect { delimiter, quote, .. }: Dialect,
+) -> impl Fn(ByteLanes) -> ByteLanes + Copy {
+    move |bytes| {
+        bytes.simd_eq(delimiter)
+            | bytes.simd_eq(quote)
+            | bytes.simd_eq(b'\n')
+            | bytes.simd_eq(b'\r')
+    }
 }
 
 impl CsvEncoder {

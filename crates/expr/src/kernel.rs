@@ -250,7 +250,7 @@ impl<'a> Call<'a> {
 
 #[inline(always)]
 pub(crate) fn is_ascii(text: &[u8]) -> bool {
-    !cupful_column::has_byte(text, |byte| !byte.is_ascii())
+    !cupful_column::has_byte(text, |bytes| bytes.simd_gt(0x7f))
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use cupful_column::format::{formatter, to_string};
 use cupful_column::{
-    Batch, DataType, Error, Field, KIB, Namer, Pool, Result, Vector, View, append_text,
+    Batch, ByteLanes, DataType, Error, Field, KIB, Namer, Pool, Result, Vector, View, append_text,
 };
 
 const PIECE_BYTES: usize = 60 * KIB;
@@ -113,8 +113,8 @@ fn respell_if_not_finite(out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-fn needs_escape(byte: u8) -> bool {
-    (byte < b' ') | (byte == b'"') | (byte == b'\\')
+fn needs_escape(bytes: ByteLanes) -> ByteLanes {
+    bytes.simd_lt(b' ') | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\')
 }
 
 fn escaped(text: &[u8], out: &mut Vec<u8>, write: Write<'_>) -> Result<()> {
