@@ -50,7 +50,13 @@ impl Storage {
             }));
         }
         // A link is followed, so that it is the file that is replaced.
-        let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        let path = match std::fs::canonicalize(path) {
+            Err(_) if Path::new(path).is_symlink() => {
+                return Err(Error::query(format!("{path} is a link to a missing or deleted file"))
+                    .with_help("write to the file's own path"));
+            }
+            resolved => resolved.unwrap_or_else(|_| path.into()),
+        };
         let (file, partial) = partial_names()
             .make_in(folder_of(&path), |partial| File::create_new(partial))
             .map_err(failed)?

@@ -189,3 +189,11 @@ def test_threads_survey_json_keys_in_order_of_appearance(cupful, tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join(lines))
     with pytest.raises(ValueError, match="line 100001: this is not JSON"):
         cupful(sql, "--threads", "4")
+
+
+def test_a_link_that_leads_nowhere_is_not_replaced(cupful, tmp_path):
+    link = tmp_path / "link.csv"
+    link.symlink_to("missing.csv")
+    with pytest.raises(ValueError, match="link to a missing or deleted file"):
+        cupful("COPY (SELECT 1) TO 'link.csv'")
+    assert link.is_symlink()
