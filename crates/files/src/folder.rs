@@ -71,7 +71,7 @@ impl Storage {
                 stale: existing.into_iter().collect(),
             }
         } else {
-            let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+            let target = crate::output::followed(path)?;
             let partial = partial_names().tempdir_in(folder_of(&target)).map_err(failed)?;
             // Inside another, so that it has ordinary permissions, which a temporary folder has not.
             std::fs::create_dir(partial.path().join("new")).map_err(failed)?;

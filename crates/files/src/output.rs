@@ -28,6 +28,17 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// A link is followed, so that it is never the link that is replaced.
+pub(crate) fn followed(path: &str) -> Result<PathBuf> {
+    match std::fs::canonicalize(path) {
+        Err(_) if Path::new(path).is_symlink() => {
+            Err(Error::query(format!("{path} is a link to a missing or deleted file"))
+                .with_help("write to the file's own path"))
+        }
+        resolved => Ok(resolved.unwrap_or_else(|_| path.into())),
+    }
+}
+
 pub(crate) fn partial_names() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".cupful-").suffix(".partial");
@@ -49,14 +60,7 @@ impl Storage {
                 partial: None,
             }));
         }
-        // A link is followed, so that it is the file that is replaced.
-        let path = match std::fs::canonicalize(path) {
-            Err(_) if Path::new(path).is_symlink() => {
-                return Err(Error::query(format!("{path} is a link to a missing or deleted file"))
-                    .with_help("write to the file's own path"));
-            }
-            resolved => resolved.unwrap_or_else(|_| path.into()),
-        };
+        let path = followed(path)?;
         let (file, partial) = partial_names()
             .make_in(folder_of(&path), |partial| File::create_new(partial))
             .map_err(failed)?

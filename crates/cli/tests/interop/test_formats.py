@@ -191,9 +191,10 @@ def test_threads_survey_json_keys_in_order_of_appearance(cupful, tmp_path):
         cupful(sql, "--threads", "4")
 
 
-def test_a_link_that_leads_nowhere_is_not_replaced(cupful, tmp_path):
+@pytest.mark.parametrize("options", ["", "(CHUNKS 2)"])
+def test_a_link_that_leads_nowhere_is_not_replaced(cupful, tmp_path, options):
     link = tmp_path / "link.csv"
     link.symlink_to("missing.csv")
     with pytest.raises(ValueError, match="link to a missing or deleted file"):
-        cupful("COPY (SELECT 1) TO 'link.csv'")
+        cupful(f"COPY (SELECT 1) TO 'link.csv' {options}")
     assert link.is_symlink()
