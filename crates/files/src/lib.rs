@@ -10,6 +10,7 @@ mod output;
 mod s3;
 mod scratch;
 mod spool;
+mod stream;
 mod text;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ pub use input::{FileEntry, Input, InputReader};
 pub use output::Output;
 use parking_lot::Mutex;
 pub use scratch::Scratch;
+pub use stream::{is_standard_output, open_stream};
 pub use text::{TextFile, TextStream, into_error};
 
 /// One session's access to local files and to S3.

@@ -8,14 +8,14 @@ use cupful_column::{Error, Result};
 use tempfile::TempPath;
 
 use crate::s3::Upload;
-use crate::{Storage, is_remote};
+use crate::{Storage, is_remote, open_stream};
 
 /// Dropping it without [`Self::commit`] leaves whatever was at its path untouched.
 pub struct Output(pub(crate) Target);
 
 pub(crate) enum Target {
-    /// `partial` is hidden, with an ending that no reader takes for data. It is absent for a device,
-    /// a pipe, or a file of a folder that is itself still hidden.
+    /// `partial` is hidden, with an ending that no reader takes for data. It is absent for a stream,
+    /// or a file of a folder that is itself still hidden.
     Local {
         path: PathBuf,
         file: File,
@@ -52,14 +52,10 @@ impl Storage {
                 self.s3.object(&self.pool, path)?.upload(&self.pool)?,
             )));
         }
-        let (failed, existing) = (|cause| Error::io(path, cause), std::fs::metadata(path).ok());
-        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return Ok(Output(Target::Local {
-                path: path.into(),
-                file: File::options().write(true).open(path).map_err(failed)?,
-                partial: None,
-            }));
+        if let Some(file) = open_stream(path)? {
+            return Ok(Output(Target::Local { path: path.into(), file, partial: None }));
         }
+        let (failed, existing) = (|cause| Error::io(path, cause), std::fs::metadata(path).ok());
         let path = followed(path)?;
         let (file, partial) = partial_names()
             .make_in(folder_of(&path), |partial| File::create_new(partial))

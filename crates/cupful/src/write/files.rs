@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cupful_column::{Charge, Error, Field, Result};
 
-use cupful_files::{Folder, Output};
+use cupful_files::{Codec, Folder, Output};
 use cupful_parquet::{FileWriter, RowGroup};
 use cupful_spill::{Chain, Workspace};
 
@@ -30,7 +30,7 @@ pub(super) fn part_name(within: &str, number: u64, encoding: Encoding) -> Result
 }
 
 pub(super) enum Destination<'a> {
-    Stream(&'a mut (dyn FnMut(&[u8]) -> Result<()> + Send)),
+    Stream(&'a str, &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send)),
     File(String, Output),
     Folder(Folder),
 }
@@ -39,16 +39,25 @@ impl Destination<'_> {
     /// `file` is the folder's open file.
     pub fn write(&mut self, file: Option<&mut Output>, bytes: &[u8]) -> Result<()> {
         match (self, file) {
-            (Self::Stream(write), _) => write(bytes),
+            (Self::Stream(_, write), _) => write(bytes),
             (Self::File(_, output), _) | (_, Some(output)) => output.write(bytes),
             (Self::Folder(_), None) => Err(Error::internal("no file is open")),
+        }
+    }
+
+    /// The compression that the name of a single file asks for.
+    pub fn codec(&self) -> Option<Codec> {
+        match self {
+            Self::Stream(path, _) => Codec::of_path(path),
+            Self::File(path, _) => Codec::of_path(path),
+            Self::Folder(_) => None,
         }
     }
 
     /// Makes everything visible. Returns the path of a single file.
     pub fn commit(self) -> Result<String> {
         match self {
-            Self::Stream(_) => Ok(String::new()),
+            Self::Stream(path, _) => Ok(path.into()),
             Self::File(path, output) => output.commit().map(|()| path),
             Self::Folder(folder) => folder.commit().map(|()| String::new()),
         }

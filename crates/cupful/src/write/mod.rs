@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use cupful_column::{DataType, Error, Result, Value};
 use cupful_csv::Dialect;
-use cupful_files::Codec;
+
 use cupful_parquet::Compression;
 use cupful_pipeline::{Pipeline, Spool};
 use cupful_plan::{Named, Node, Order};
@@ -151,10 +151,19 @@ impl Query {
     }
 
     /// Writes to a stream, as the rows come. Returns the number of rows.
-    pub fn write_to(&self, mut stream: impl Write + Send, format: Format) -> Result<u64> {
-        let (encoding, failed) = (Layout::new(format, &mut Options::default())?, |cause| {
-            Error::io("writing the output", cause)
-        });
+    pub fn write_to(&self, stream: impl Write + Send, format: Format) -> Result<u64> {
+        let encoding = Layout::new(format, &mut Options::default())?;
+        self.write_stream("writing the output", stream, encoding, &Split::default())
+    }
+
+    fn write_stream(
+        &self,
+        name: &str,
+        mut stream: impl Write + Send,
+        encoding: Layout,
+        split: &Split,
+    ) -> Result<u64> {
+        let failed = |cause| Error::io(name, cause);
         self.run(|attempt| {
             // The start is held back for a moment, during which a late type can still restart the query unseen.
             let (is_visible, started, mut held) =
@@ -170,8 +179,7 @@ impl Query {
                 }
                 .map_err(failed)
             };
-            let outcome =
-                write(attempt, encoding, &Split::default(), Destination::Stream(&mut emit));
+            let outcome = write(attempt, encoding, split, Destination::Stream(name, &mut emit));
             is_visible.set(held.is_none());
             let rows = outcome?[0].1;
             stream
@@ -182,7 +190,8 @@ impl Query {
         })
     }
 
-    /// Writes as `COPY ... TO` does, with its options. The result lists the files.
+    /// Writes as `COPY ... TO` does, with its options. The result lists the files, unless
+    /// the rows went to standard output, where the list would be taken for more of them.
     pub fn copy(&self, path: &str, mut options: Options) -> Result<Self> {
         let format = options
             .text(&["format"])?
@@ -201,6 +210,10 @@ impl Query {
         let overwrite = options.flag(&["overwrite"])?.unwrap_or(false);
         options.finish("COPY")?;
         let written = self.write_files(path, encoding, &split, overwrite)?;
+        if cupful_files::is_standard_output(path) {
+            let rows = written.iter().map(|(_, rows)| rows).sum();
+            return Ok(Self::nothing(&self.session).with_changed_rows(rows));
+        }
         Ok(self.report(
             &[("file", DataType::Text), ("rows", DataType::Int64)],
             written.into_iter().map(|(path, rows)| vec![Value::from(path), rows.into()]).collect(),
@@ -246,6 +259,13 @@ impl Query {
         {
             std::fs::create_dir_all(folder).map_err(|cause| Error::io(folder.display(), cause))?;
         }
+        // Nobody reads the null device, so a query that writes to it can still restart.
+        if !split.makes_folder()
+            && path != "/dev/null"
+            && let Some(stream) = cupful_files::open_stream(path)?
+        {
+            return Ok(vec![(path.into(), self.write_stream(path, stream, encoding, split)?)]);
+        }
         let open = || match split.makes_folder() {
             true => storage.create_folder(path, overwrite).map(Destination::Folder),
             false => Ok(Destination::File(path.into(), storage.create(path)?)),
@@ -274,11 +294,7 @@ fn write(
     let Attempt { context, fields, mut pipeline, .. } = attempt;
     let encoding = match layout {
         Layout::Groups(Encoding::Text(text)) if !split.makes_folder() => {
-            let codec = if let Destination::File(path, _) = &destination {
-                Codec::of_path(path)
-            } else {
-                None
-            };
+            let codec = destination.codec();
             let rows = text.write(&context, pipeline, &fields, codec, &mut |bytes| {
                 destination.write(None, bytes)
             })?;
