@@ -100,7 +100,8 @@ fn decimal(digits: impl itoa::Integer, scale: u8, out: &mut Vec<u8>) {
     }
 }
 
-fn pair(value: u64) -> [u8; 2] {
+/// The last two digits.
+pub(crate) fn pair(value: u64) -> [u8; 2] {
     [b'0' + (value / 10 % 10) as u8, b'0' + (value % 10) as u8]
 }
 

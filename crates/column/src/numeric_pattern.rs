@@ -5,6 +5,7 @@
 use chrono::format::{Item, Numeric, Pad};
 
 use crate::calendar::{Civil, MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::format::pair;
 
 const PARTS: [Numeric; 6] =
     [Numeric::Year, Numeric::Month, Numeric::Day, Numeric::Hour, Numeric::Minute, Numeric::Second];
@@ -49,20 +50,20 @@ impl NumericPattern {
         let year = u32::try_from(year).ok().filter(|year| (1000..=9999).contains(year))?;
         let seconds = (micros.rem_euclid(MICROS_PER_DAY) / MICROS_PER_SECOND) as u32;
         let parts = [year, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60];
-        let digit = |value: u32| char::from(b'0' + (value % 10) as u8);
+
         for &step in &self.0 {
             match step {
                 Step::Byte(byte) => out.push(byte.into()),
                 Step::Number { part, digits, is_padded } => {
-                    let value = parts[part];
+                    let value = u64::from(parts[part]);
                     if digits == 4 {
-                        out.push(digit(value / 1000));
-                        out.push(digit(value / 100));
+                        pair(value / 100).into_iter().for_each(|digit| out.push(digit.into()));
                     }
+                    let [tens, ones] = pair(value);
                     if is_padded || value >= 10 {
-                        out.push(digit(value / 10));
+                        out.push(tens.into());
                     }
-                    out.push(digit(value));
+                    out.push(ones.into());
                 }
             }
         }

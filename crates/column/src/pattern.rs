@@ -1,4 +1,6 @@
 //! Dates to and from text by a pattern, in DuckDB's spelling of `strftime`, which becomes `chrono`'s.
+//!
+//! A pattern of only numbers and separators is first tried as a [`NumericPattern`], which is quicker.
 
 use chrono::format::{Fixed, Item, Numeric, Parsed, StrftimeItems};
 use chrono::{DateTime, NaiveDateTime};
