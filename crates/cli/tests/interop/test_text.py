@@ -10,6 +10,13 @@ import pytest
 MEASURES = ["levenshtein", "damerau_levenshtein", "jaro_similarity", "jaro_winkler_similarity"]
 CONVERSIONS = ["upper", "lower", "strip_accents", "nfc_normalize", "url_encode", "hex", "md5"]
 PATTERNS = ["%a_b%", "%é_", "_%ж%_b", "%_", "a%_é%%b%"]
+# Matches that overlap, and lengths on both sides of the 32 bytes that are handled at once.
+REPLACEMENTS = [
+    f"replace(a, '{old}', '{new}')"
+    for old in ["a", "aa", "aba", "a" * 9 + "b", "a" * 32, "a" * 33, ""]
+    for new in ["", "xy", "z" * 32, "z" * 33]
+]
+SLICES = ["substr(a, 3, 12)", "substr(a, 2, 13)", "substr(a, length(b), 3)", "right(a, 14)"]
 
 
 @pytest.mark.parametrize(
@@ -17,6 +24,8 @@ PATTERNS = ["%a_b%", "%é_", "_%ж%_b", "%_", "a%_é%%b%"]
     [
         # DuckDB measures bytes, which are characters only in ASCII.
         ("abc", [f"{name}(a, b)" for name in MEASURES]),
+        ("aaaaaaab", [*REPLACEMENTS, *SLICES, "replace(a, left(b, 2), b)"]),
+        ("aaaé", [*REPLACEMENTS[:8], *SLICES, "replace(nullif(a, 'a'), 'é', 'e')"]),
         (
             "abZ éÉжЖßıİȺ\u212a\u0301\u0323한😀",
             [f"{name}(a)" for name in CONVERSIONS]

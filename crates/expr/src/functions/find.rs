@@ -1,8 +1,9 @@
 //! Functions that look for one text in another.
 
-use cupful_column::{Array, Buffer, DataType, PartSearch, Result, copy_text};
+use cupful_column::{Array, DataType, PartSearch, Result};
 use memchr::memmem::{self, Finder};
 
+use super::replace::ShortReplacement;
 use super::text::{append, characters, part};
 use crate::Function;
 use crate::kernel::{Call, Row, kernel};
@@ -112,39 +113,25 @@ impl<'a> Sought<'a> {
 }
 
 fn replace(call: &Call<'_>) -> Result<Array> {
-    let Some((from, to)) = call.constant_bytes(1).zip(call.constant_bytes(2)) else {
-        let mut sought = Sought::new(call);
-        return call.write_rows(|row, out| {
-            replace_in(call, row.bytes(0), (row.bytes(1), row.bytes(2)), out, |text| {
-                sought.find(row, text)
-            })
-        });
-    };
-    let mut search = PartSearch::new(Finder::new(from), call.args[0].base().heap());
-    call.write_rows(|row, out| {
-        replace_in(call, row.bytes(0), (from, to), out, |text| search.find(text))
-    })
-}
-
-#[inline(always)]
-fn replace_in(
-    call: &Call<'_>,
-    mut rest: &[u8],
-    (from, to): (&[u8], &[u8]),
-    out: &mut Buffer<u8>,
-    mut find: impl FnMut(&[u8]) -> Option<usize>,
-) -> Result<()> {
-    let start = out.len();
-    while !from.is_empty()
-        && let Some(at) = find(rest)
+    if let Some((from, to)) = call.constant_bytes(1).zip(call.constant_bytes(2))
+        && let Some(short) = ShortReplacement::new(from, to)
+        && let Some(replaced) = short.apply(call)?
     {
-        let (before, replaced) = out.extend_scratch(at + to.len())?.split_at_mut(at);
-        copy_text(before, &rest[..at]);
-        copy_text(replaced, to);
-        rest = &rest[at + from.len()..];
-        if out.len() > call.max_bytes {
-            call.check_length(out.len() - start)?;
-        }
+        return Ok(replaced);
     }
-    append(out, rest)
+    let mut sought = Sought::new(call);
+    call.write_rows(|row, out| {
+        let (mut rest, from, to, start) = (row.bytes(0), row.bytes(1), row.bytes(2), out.len());
+        while !from.is_empty()
+            && let Some(at) = sought.find(row, rest)
+        {
+            append(out, &rest[..at])?;
+            append(out, to)?;
+            rest = &rest[at + from.len()..];
+            if out.len() > call.max_bytes {
+                call.check_length(out.len() - start)?;
+            }
+        }
+        append(out, rest)
+    })
 }

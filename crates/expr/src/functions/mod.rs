@@ -13,6 +13,7 @@ mod like;
 mod maths;
 mod printf;
 mod regex;
+mod replace;
 mod spelling;
 mod text;
 mod zones;

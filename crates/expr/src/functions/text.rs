@@ -1,5 +1,6 @@
 //! Functions on text. Positions and lengths count characters, from 1.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use cupful_column::{Array, Buffer, DataType, Result, Vector, View, copy_text, simd};
@@ -261,27 +262,43 @@ fn slice(
             other => other.is_none().then_some(i64::MAX),
         };
         match constant(1).zip(constant(2)) {
-            Some((first, second)) if ascii_span(call.args[0].base()).is_some() => parts(
+            Some((first, second)) if ascii_span(call.args[0].base()).is_some() => {
+                slice_ascii(call, |text| choose(text, first, second))
+            }
+            constants => parts(
                 call,
                 #[inline(always)]
                 |row| {
                     let text = row.bytes(0);
-                    &text[clamped(text, choose(text, first, second))]
-                },
-            ),
-            Some((first, second)) => parts(
-                call,
-                #[inline(always)]
-                |row| {
-                    let text = row.bytes(0);
+                    let (first, second) = constants
+                        .unwrap_or_else(|| (row.get(1), row.optional(2).unwrap_or(i64::MAX)));
                     between(text, choose(text, first, second))
                 },
             ),
-            None => parts(call, |row| {
-                let text = row.bytes(0);
-                between(text, choose(text, row.get(1), row.optional(2).unwrap_or(i64::MAX)))
-            }),
         }
+    })
+}
+
+#[inline(always)]
+fn slice_ascii(call: &Call<'_>, choose: impl Fn(&[u8]) -> Range<i64>) -> Result<Array> {
+    let input = call.flat(0)?;
+    let views = places(&input).map(|(source, start, len)| {
+        let text = &source[start..start + len];
+        let part = clamped(text, choose(text));
+        View::within(source, start + part.start, part.len())
+    });
+    let views = Buffer::collect(call.pool, views)?;
+    Ok(Array::from_views(TEXT, views, call.validity()?, input.heap().clone()))
+}
+
+/// Each value as the bytes that it lies in, its start there and its length, for loops that read on past its end.
+#[inline(always)]
+pub(super) fn places(input: &Array) -> impl ExactSizeIterator<Item = (&[u8], usize, usize)> {
+    let (views, heap): (&[u8], &[u8]) = (input.value_bytes(), input.heap());
+    input.values::<View>().iter().enumerate().map(move |(row, view)| {
+        let inline = (views, row * size_of::<View>() + 4);
+        let (source, start) = select_unpredictable(view.is_inline(), inline, (heap, view.offset()));
+        (source, start, view.len())
     })
 }
 
