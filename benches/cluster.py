@@ -24,6 +24,7 @@ from workload import Workload
 from cupful import Session
 
 MEMORY = "64MiB"
+RUNS = 3
 
 
 def start(workers: int) -> Any:
@@ -86,7 +87,7 @@ def measure(jobs: list[Workload], folder: Path) -> None:
         for workers in 1, 2:
             with start(workers) as client:
                 before, times = client.run(status, "VmRSS:"), []
-                for _ in range(race.RUNS):
+                for _ in range(RUNS):
                     output, started = folder / f"timed.{job.output}", time.perf_counter()
                     shuffled = run(job, output, cluster=client, shuffle=folder / "shuffle")
                     times.append(time.perf_counter() - started)

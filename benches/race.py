@@ -22,9 +22,9 @@ import workload
 from peers import PEERS
 from workload import HERE, Workload
 
-RUNS = 3
+RUNS = 5
 # A peer this many times as slow as another is not run again, and is stopped if far slower still.
-HOPELESS = 1.5
+HOPELESS = 2
 UNITS = {"B": 2**-20, "KiB": 2**-10, "MiB": 1.0, "GiB": 2.0**10, "TiB": 2.0**20}
 
 
@@ -32,6 +32,9 @@ class Result(NamedTuple):
     seconds: float
     mebibytes: float
     spilled: str = ""
+
+
+Runs = dict[str, list[Result]]
 
 
 def script(job: Workload) -> list[str]:
@@ -90,46 +93,63 @@ def run_peer(peer: str, job: Workload, data: Path, output: Path, timeout: float 
     return Result(float(seconds), float(mebibytes))
 
 
-def median(run: Callable[[], Result], output: Path, hopeless_seconds: float) -> Result:
-    def afresh() -> Result:
-        output.unlink(missing_ok=True)
-        return run()
-
-    results: list[Result] = []
-    while len(results) < RUNS and (not results or min(results).seconds < hopeless_seconds):
-        results.append(host.undisturbed(afresh))
+def median(results: list[Result]) -> Result:
     peak = max(result.mebibytes for result in results)
     return sorted(results)[(len(results) - 1) // 2]._replace(mebibytes=peak)
 
 
-def race_peers(options: argparse.Namespace, job: Workload, folder: Path) -> dict[str, Result]:
-    results: dict[str, Result] = {}
-    for peer in ["duckdb", *(peer for peer in options.peers if peer != "duckdb" and job.tables)]:
-        output = folder / f"{peer}.{job.output}"
-        hopeless = HOPELESS * min(results.values()).seconds if results else float("inf")
-        timeout = min(4 * hopeless, hopeless + 10) + 3 if results else None
+def afresh(run: Callable[[Path], Result], output: Path) -> Result:
+    def attempt() -> Result:
+        output.unlink(missing_ok=True)
+        return run(output)
 
-        def run(peer: str = peer, output: Path = output, timeout: float | None = timeout) -> Result:
-            return run_peer(peer, job, options.data, output, timeout)
-
-        try:
-            results[peer] = median(run, output, hopeless if peer in options.peers else 0)
-        except subprocess.TimeoutExpired:
-            print(f"  {job.name}: {peer} was stopped after {timeout:.0f} s", file=sys.stderr)
-        except RuntimeError as error:
-            print(f"  {job.name}: {peer} failed: {error}", file=sys.stderr)
-    return {peer: result for peer, result in results.items() if peer in options.peers}
+    return host.undisturbed(attempt)
 
 
-def checked(way: Way, options: argparse.Namespace, job: Workload, folder: Path) -> Result:
-    output = folder / f"cupful.{job.output}"
-    result = median(lambda: way(options, job, output), output, float("inf"))
-    problem = answers.difference(job, output, folder / f"duckdb.{job.output}", options.data)
+def take_peer_turn(
+    options: argparse.Namespace, job: Workload, folder: Path, peer: str, runs: Runs
+) -> None:
+    """Adds a run to the peer's, unless it is hopeless or has failed."""
+    times = [run.seconds for name in PEERS for run in runs.get(name, [])]
+    hopeless = HOPELESS * min(times, default=float("inf"))
+    is_contender = any(run.seconds < hopeless for run in runs.get(peer, []))
+    if peer in runs and not (is_contender and peer in options.peers):
+        return
+    timeout = min(3 * hopeless, hopeless + 10) + 3 if peer != "duckdb" and times else None
+    own = runs.setdefault(peer, [])
+    try:
+        run = partial(run_peer, peer, job, options.data, timeout=timeout)
+        own.append(afresh(run, folder / f"{peer}.{job.output}"))
+    except subprocess.TimeoutExpired:
+        print(f"  {job.name}: {peer} was stopped after {timeout:.0f} s", file=sys.stderr)
+    except RuntimeError as error:
+        print(f"  {job.name}: {peer} failed: {error}", file=sys.stderr)
+
+
+def check(options: argparse.Namespace, job: Workload, output: Path) -> None:
+    problem = answers.difference(
+        job, output, output.with_name(f"duckdb.{job.output}"), options.data
+    )
     if not problem and job.suite in ("tpch", "tpch_store"):
         problem = tpch.difference(output, options.data / "tpch_texts" / f"{job.queries[0]}.answer")
     if problem:
         raise RuntimeError(f"wrong answer: {problem}")
-    return result
+
+
+def run_by_turns(options: argparse.Namespace, job: Workload, folder: Path) -> dict[str, Result]:
+    """The engines take turns, so that a slow spell of the host cannot fall on one alone."""
+    peers = ["duckdb", *(peer for peer in options.peers if peer != "duckdb" and job.tables)]
+    ways = {"cupful": run_cupful, **{name: WAYS[name] for name in options.also}}
+    output = folder / f"cupful.{job.output}"
+    runs: Runs = {name: [] for name in ways}
+    for turn in range(RUNS):
+        for peer in peers:
+            take_peer_turn(options, job, folder, peer, runs)
+        for name, way in ways.items():
+            runs[name].append(afresh(partial(way, options, job), output))
+            if turn == RUNS - 1:
+                check(options, job, output)
+    return {name: median(runs[name]) for name in [*ways, *options.peers] if runs.get(name)}
 
 
 def warm(job: Workload, data: Path) -> None:
@@ -143,10 +163,9 @@ def race(options: argparse.Namespace, job: Workload) -> dict[str, Result]:
     """Prints one row, and returns the results of cupful, its other ways, and the peers that ran."""
     warm(job, options.data)
     with tempfile.TemporaryDirectory(dir=options.data) as name:
-        peers = race_peers(options, job, Path(name))
-        ours = checked(run_cupful, options, job, Path(name))
-        others = {way: checked(WAYS[way], options, job, Path(name)) for way in options.also}
-    cells = [f"{result.seconds:.3f}" for result in others.values()] + [
+        results = run_by_turns(options, job, Path(name))
+    ours, peers = results["cupful"], {peer: results[peer] for peer in PEERS if peer in results}
+    cells = [f"{results[way].seconds:.3f}" for way in options.also] + [
         f"{peers[peer].seconds:.2f} / {peers[peer].mebibytes:.0f}" if peer in peers else "-"
         for peer in options.peers
     ]
@@ -154,7 +173,7 @@ def race(options: argparse.Namespace, job: Workload) -> dict[str, Result]:
     ratio = best / ours.seconds if best else None
     own = [job.name, f"{ours.seconds:.3f}", f"{ours.mebibytes:.1f}", ours.spilled]
     print("|", " | ".join([*own, *cells, f"{ratio:.2f}" if ratio else "-"]), "|", flush=True)
-    return {"cupful": ours, **others, **peers}
+    return results
 
 
 def summarize(results: list[dict[str, Result]], ways: list[str]) -> None:

@@ -14,6 +14,7 @@ import make_data
 import race
 import workload
 
+RUNS = 3
 # These are not read by the workloads that are scaled, and are most of the size.
 UNUSED = {"events.parquet": "id, session, shop", "accounts.parquet": "email"}
 
@@ -35,7 +36,7 @@ def main(data: Path, cupful: str) -> None:
         for folder in (data, large):
             options = argparse.Namespace(cupful=cupful, memory="64MiB", data=folder)
             runs = []
-            for _ in range(race.RUNS):
+            for _ in range(RUNS):
                 race.warm(job, folder)
                 before = cpu_seconds()
                 result = race.run_cupful(options, job, large / "result.csv")
