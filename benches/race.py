@@ -25,6 +25,10 @@ from workload import HERE, Workload
 RUNS = 5
 # A peer this many times as slow as another is not run again, and is stopped if far slower still.
 HOPELESS = 2
+# A run this short may be slow by chance, and costs little to repeat.
+SHORT_SECONDS = 3
+# For a peer to load its library, which the first time is read from the device.
+START_SECONDS = 10
 UNITS = {"B": 2**-20, "KiB": 2**-10, "MiB": 1.0, "GiB": 2.0**10, "TiB": 2.0**20}
 
 
@@ -111,11 +115,11 @@ def take_peer_turn(
 ) -> None:
     """Adds a run to the peer's, unless it is hopeless or has failed."""
     times = [run.seconds for name in PEERS for run in runs.get(name, [])]
-    hopeless = HOPELESS * min(times, default=float("inf"))
+    hopeless = max(SHORT_SECONDS, HOPELESS * min(times, default=float("inf")))
     is_contender = any(run.seconds < hopeless for run in runs.get(peer, []))
     if peer in runs and not (is_contender and peer in options.peers):
         return
-    timeout = min(3 * hopeless, hopeless + 10) + 3 if peer != "duckdb" and times else None
+    timeout = hopeless + 5 + START_SECONDS if peer != "duckdb" and times else None
     own = runs.setdefault(peer, [])
     try:
         run = partial(run_peer, peer, job, options.data, timeout=timeout)
