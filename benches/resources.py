@@ -17,6 +17,7 @@ import make_data
 import race
 import workload
 
+RUNS = 3
 ONE_THREAD = ["--threads", "1"]
 # The options of each process that a way runs at once.
 WAYS = [
@@ -46,7 +47,7 @@ def main(data: Path, cupful: str, names: list[str]) -> None:
         make_data.make(data, set(job.tables.values()))
         race.warm(job, data)
         runs = [partial(seconds, options, job, way) for way in WAYS]
-        rounds = [[host.undisturbed(run) for run in runs] for _ in range(race.RUNS)]
+        rounds = [[host.undisturbed(run) for run in runs] for _ in range(RUNS)]
         two, one, pair, roomy = map(statistics.median, zip(*rounds, strict=True))
         gains = " | ".join(f"{gain:.2f}" for gain in (one / two, 2 * one / pair, two / roomy))
         print(f"| {job.name} | {two:.3f} | {gains} |", flush=True)
