@@ -49,3 +49,8 @@ def test_texts_short_and_long(cupful, tmp_path, letters, calls):
     expected = zip(*duckdb.sql(query).fetchall(), strict=True)
     for call, column, values in zip(calls, found, expected, strict=True):
         assert column.to_pylist() == pytest.approx(list(values)), call
+
+
+def test_a_replacement_too_long_is_refused_with_its_whole_length(cupful):
+    with pytest.raises(ValueError, match="a text of 10000001 bytes"):
+        cupful("SELECT replace(repeat('a', 1000000) || 'b', 'a', '0123456789')")

@@ -128,8 +128,11 @@ fn replace(call: &Call<'_>) -> Result<Array> {
             append(out, &rest[..at])?;
             append(out, to)?;
             rest = &rest[at + from.len()..];
-            if out.len() > call.max_bytes {
-                call.check_length(out.len() - start)?;
+            if out.len() > call.max_bytes && call.check_length(out.len() - start).is_err() {
+                // The whole length is refused, so that the budget it names is enough.
+                let matches = memmem::find_iter(rest, from).count();
+                let kept = out.len() - start + rest.len() - matches * from.len();
+                return call.check_length(kept + matches * to.len());
             }
         }
         append(out, rest)
