@@ -50,7 +50,6 @@ impl NumericPattern {
         let year = u32::try_from(year).ok().filter(|year| (1000..=9999).contains(year))?;
         let seconds = (micros.rem_euclid(MICROS_PER_DAY) / MICROS_PER_SECOND) as u32;
         let parts = [year, month, day, seconds / 3600, seconds / 60 % 60, seconds % 60];
-
         for &step in &self.0 {
             match step {
                 Step::Byte(byte) => out.push(byte.into()),

@@ -30,7 +30,7 @@ pub(super) fn part_name(within: &str, number: u64, encoding: Encoding) -> Result
 }
 
 pub(super) enum Destination<'a> {
-    Stream(&'a str, &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send)),
+    Stream(String, &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send)),
     File(String, Output),
     Folder(Folder),
 }
@@ -48,8 +48,7 @@ impl Destination<'_> {
     /// The compression that the name of a single file asks for.
     pub fn codec(&self) -> Option<Codec> {
         match self {
-            Self::Stream(path, _) => Codec::of_path(path),
-            Self::File(path, _) => Codec::of_path(path),
+            Self::Stream(path, _) | Self::File(path, _) => Codec::of_path(path),
             Self::Folder(_) => None,
         }
     }
@@ -57,7 +56,7 @@ impl Destination<'_> {
     /// Makes everything visible. Returns the path of a single file.
     pub fn commit(self) -> Result<String> {
         match self {
-            Self::Stream(path, _) => Ok(path.into()),
+            Self::Stream(path, _) => Ok(path),
             Self::File(path, output) => output.commit().map(|()| path),
             Self::Folder(folder) => folder.commit().map(|()| String::new()),
         }

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use cupful_column::{DataType, Error, Result, Value};
 use cupful_csv::Dialect;
-
 use cupful_parquet::Compression;
 use cupful_pipeline::{Pipeline, Spool};
 use cupful_plan::{Named, Node, Order};
@@ -179,7 +178,8 @@ impl Query {
                 }
                 .map_err(failed)
             };
-            let outcome = write(attempt, encoding, split, Destination::Stream(name, &mut emit));
+            let outcome =
+                write(attempt, encoding, split, Destination::Stream(name.into(), &mut emit));
             is_visible.set(held.is_none());
             let rows = outcome?[0].1;
             stream

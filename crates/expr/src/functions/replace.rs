@@ -11,20 +11,20 @@ use crate::kernel::Call;
 
 const STEP_BYTES: usize = 32;
 
-pub(super) struct ShortReplacement<'a> {
-    from: &'a [u8],
+pub(super) struct ShortReplacement {
     /// Each byte of `from`, in every lane.
     from_lanes: [ByteLanes; STEP_BYTES],
+    from_len: usize,
     to: [u8; STEP_BYTES],
     to_len: usize,
 }
 
-impl<'a> ShortReplacement<'a> {
-    pub fn new(from: &'a [u8], to: &[u8]) -> Option<Self> {
+impl ShortReplacement {
+    pub fn new(from: &[u8], to: &[u8]) -> Option<Self> {
         let padded = |text: &[u8], at: usize| text.get(at).copied().unwrap_or(0);
         ((1..=STEP_BYTES).contains(&from.len()) && to.len() <= STEP_BYTES).then(|| Self {
-            from,
             from_lanes: std::array::from_fn(|at| ByteLanes::splat(padded(from, at))),
+            from_len: from.len(),
             to: std::array::from_fn(|at| padded(to, at)),
             to_len: to.len(),
         })
@@ -34,7 +34,7 @@ impl<'a> ShortReplacement<'a> {
     pub fn apply(&self, call: &Call<'_>) -> Result<Option<Array>> {
         let input = call.flat(0)?;
         let total: usize = input.values::<View>().iter().map(View::len).sum();
-        let most = total + total / self.from.len() * self.to_len.saturating_sub(self.from.len());
+        let most = total + total / self.from_len * self.to_len.saturating_sub(self.from_len);
         let room = most.min(call.max_bytes).min(call.pool.max_row_bytes());
         let mut text = Buffer::scratch(call.pool, room + STEP_BYTES)?;
         let mut ends = Buffer::scratch(call.pool, call.rows)?;
@@ -59,8 +59,8 @@ impl<'a> ShortReplacement<'a> {
     #[inline(always)]
     fn write(&self, text: &[u8], len: usize, out: &mut [u8], mut written: usize) -> Option<usize> {
         let (mut step, mut copied) = (0, 0);
-        while step + self.from.len() <= len {
-            let starts = (len - self.from.len() - step + 1).min(STEP_BYTES);
+        while step + self.from_len <= len {
+            let starts = (len - self.from_len - step + 1).min(STEP_BYTES);
             let mut found = self.matches(&text[step..], u32::MAX >> (STEP_BYTES - starts));
             while found != 0 {
                 let at = step + found.trailing_zeros() as usize;
@@ -68,7 +68,7 @@ impl<'a> ShortReplacement<'a> {
                 if at >= copied {
                     written = copy(&text[copied..], at - copied, out, written)?;
                     written = copy(&self.to, self.to_len, out, written)?;
-                    copied = at + self.from.len();
+                    copied = at + self.from_len;
                 }
             }
             step += STEP_BYTES;
@@ -89,7 +89,8 @@ impl<'a> ShortReplacement<'a> {
             };
             half(0) | half(16) << 16
         };
-        let last = (self.from.len() - 1) % STEP_BYTES;
+        // The remainder changes nothing, but spares the bounds checks.
+        let last = (self.from_len - 1) % STEP_BYTES;
         starts &= agreeing(0) & agreeing(last);
         if starts == 0 { 0 } else { (1..last).fold(starts, |starts, at| starts & agreeing(at)) }
     }
